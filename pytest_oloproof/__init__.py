@@ -1,0 +1,1 @@
+"""Statistical release gates for AI systems, as a pytest plugin."""

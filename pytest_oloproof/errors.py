@@ -1,0 +1,56 @@
+"""The errors that users see as one message, never as a traceback."""
+
+import os
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class OloproofError(Exception):
+    """A fault that its message explains in full."""
+
+    exit_code = 5
+
+
+class ConfigError(OloproofError):
+    """Bad input: `Configuration error: FILE[:LINE]: KEY: what is wrong`."""
+
+    exit_code = 2
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        file: Path | str | None = None,
+        line: int | None = None,
+        key: str | None = None,
+    ) -> None:
+        super().__init__(problem)
+        self.problem, self.file, self.line, self.key = problem, file, line, key
+
+    def __str__(self) -> str:
+        place = shown_path(self.file) if self.file else None
+        if place and self.line:
+            place = f"{place}:{self.line}"
+        return ": ".join(filter(None, ["Configuration error", place, self.key, self.problem]))
+
+
+def shown_path(path: Path | str) -> str:
+    """The path as the user would type it from where they stand."""
+    absolute = Path(os.path.normpath(Path(path).absolute()))
+    here = Path.cwd()
+    return str(absolute.relative_to(here) if absolute.is_relative_to(here) else absolute)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A clause that offers the nearest valid spelling, or else lists the choices."""
+    names = sorted(choices)
+    if nearest := get_close_matches(word, names, n=1):
+        return f"did you mean `{nearest[0]}`?"
+    return f"the choices are {listing(names, most=20)}"
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    shown = [str(name) for name in names]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest

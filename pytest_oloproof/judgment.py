@@ -1,0 +1,40 @@
+"""What an evaluator says of one output."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+Status = Literal["observed", "missing", "excluded", "pending"]
+
+
+@dataclass(frozen=True, slots=True)
+class Judgment:
+    """A pass, a miss or a score, with the reason. Only `observed` ones carry a value."""
+
+    passed: bool | None = None
+    explanation: str = ""
+    score: float | None = None
+    status: Status = "observed"
+    details: Any = None  # JSON data for reviewers, dropped from the store when it expires
+
+    @classmethod
+    def needs_review(cls, explanation: str = "", details: Any = None) -> Self:
+        """A person has to decide."""
+        return cls(explanation=explanation, status="pending", details=details)
+
+    @classmethod
+    def missing(cls, explanation: str) -> Self:
+        """No evidence either way."""
+        return cls(explanation=explanation, status="missing")
+
+    @property
+    def value(self) -> float | None:
+        if self.score is not None:
+            return self.score
+        return None if self.passed is None else float(self.passed)
+
+    def __bool__(self) -> bool:
+        """So that `assert exact_label` holds only for a pass or a score above zero."""
+        return bool(self.value)
+
+
+PASSED = Judgment(passed=True)
