@@ -1,0 +1,34 @@
+"""The studentized cluster bootstrap of a pass rate. It is approximate: see docs/methods.md."""
+
+import math
+
+import numpy as np
+
+from .numerics import Floats
+
+_RESAMPLES = 9_999
+
+
+def lower_bound(rates: Floats, sizes: Floats, counts: Floats, error: float) -> float:
+    """The bound from groups with these pass rates, or −∞ if they show no spread to resample."""
+    groups = round(counts.sum())
+    if rates.min() == 1:
+        return float(error ** (1 / groups))
+    if rates.min() == rates.max() or groups < 2:
+        return -math.inf
+    rate = float(np.average(rates, weights=counts * sizes))
+    residuals = sizes * (rates - rate)
+    terms = np.array([sizes, residuals, sizes**2, sizes * residuals, residuals**2])
+    # The groups are merged and sorted, so the draws depend on the data and not on its order.
+    random = np.random.default_rng([groups, *sizes.astype(int)])
+    draws = random.multinomial(groups, counts / counts.sum(), _RESAMPLES)
+    size, residual, size2, cross, residual2 = np.einsum("sk,rk->sr", terms, draws.astype(float))
+    shift = residual / size
+    squares = residual2 - 2 * shift * cross + shift**2 * size2
+    spread = np.sqrt(np.where(squares > 1e-10 * residual2, squares, 0))
+    # The factor G / (G − 1) is in both standard errors, and cancels.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pivots = np.sort(np.where(np.abs(shift) > 1e-12, residual / spread, 0))
+    pivot = pivots[min(math.ceil((_RESAMPLES + 1) * (1 - error) - 1e-6), _RESAMPLES) - 1]
+    standard_error = math.sqrt((counts * residuals**2).sum()) / (counts * sizes).sum()
+    return float(np.clip(rate - standard_error * pivot, 0, 1))

@@ -1,0 +1,134 @@
+"""An interval at any confidence, and how many units it would take to narrow it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, Protocol
+
+import numpy as np
+
+from .numerics import Floats
+from .sample import Layout
+
+Method = Literal["dirichlet", "bootstrap", "betting"]
+
+_MOST_UNITS = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """An estimate and its bounds. None stands for a number that the data cannot give."""
+
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+    method: Method
+    approximate: bool
+    units: int
+    clusters: int | None
+    dropped_missing: bool
+
+
+class Bound(Protocol):
+    """A lower bound that errs with the chance `error`, or −∞ where there is none.
+
+    An upper bound is the lower bound of the negated values. For planning, every unit counts
+    `scale` times, and the sample comes out `luck` standard errors higher than it did.
+    """
+
+    def __call__(self, error: float, scale: float, luck: float) -> float: ...
+
+
+def reweighted(counts: Floats, influence: Floats, scale: float, luck: float) -> Floats:
+    """The counts in a typical sample of that `scale` and `luck`, by exponential tilting."""
+    counts = counts * scale
+    if not luck:
+        return counts
+    centred = influence - np.average(influence, weights=counts)
+    spread = math.sqrt((counts * centred**2).sum())
+    if spread <= 1e-9 * np.abs(influence).max():
+        return counts
+    # The clip keeps a rare unit's weight finite in a sample too small to hold it.
+    tilted: Floats = counts * np.exp((luck * centred / spread).clip(-3, 3))
+    return tilted * float(counts.sum() / tilted.sum())
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Evidence:
+    """What a sample says about one metric. The `*_evidence` functions make it."""
+
+    _estimate: float | None
+    _method: Method
+    _layout: Layout
+    _lower: Bound
+    _negated_upper: Bound
+
+    def interval(self, confidence: float = 0.95) -> Interval:
+        """The interval whose bounds each err at most (1 − confidence) / 2 of the time."""
+        return self._projected(confidence, len(self._layout.cases))
+
+    def units_to_decide(
+        self, decided: Callable[[Interval], bool], confidence: float = 0.95
+    ) -> int | None:
+        """The total of cases or groups that would decide if the observed values hold.
+
+        None if a million would not.
+        """
+        units = len(self._layout.cases)
+        if decided(self.interval(confidence)):
+            return units
+        return self._fewest(lambda n: decided(self._projected(confidence, n)), above=units)
+
+    def units_for_power(
+        self, passes: Callable[[Interval], bool], confidence: float = 0.95, power: float = 0.8
+    ) -> int | None:
+        """The total of new cases or groups like these that passes with the chance `power`.
+
+        None if a million would not. Nothing is drawn at random: the samples that pass are those
+        in some range of luck, so it is enough that both ends of a likely enough range pass.
+        """
+        from statistics import NormalDist
+
+        _check_chance("power", power)
+        luck_at = NormalDist().inv_cdf
+        unlucky_shares = [(1 - power) * part for part in (0.995, 0.005, 0.5, 0.85, 0.15)]
+        ranges = [(luck_at(share), luck_at(share + power)) for share in unlucky_shares]
+
+        def enough(units: int) -> bool:
+            passes_at = cache(lambda luck: passes(self._projected(confidence, units, luck)))
+            return any(all(map(passes_at, sorted(ends, key=abs))) for ends in ranges)
+
+        return self._fewest(enough, above=0)
+
+    def _fewest(self, enough: Callable[[int], bool], above: int) -> int | None:
+        """The least number of units that is enough, to within half a percent."""
+        low, high = above, _MOST_UNITS
+        if not len(self._layout.cases) or low >= high or not enough(high):
+            return None
+        while high - low > max(1, low // 200):
+            middle = max(low + 1, math.isqrt(low * high))
+            low, high = (low, middle) if enough(middle) else (middle, high)
+        return high
+
+    def _projected(self, confidence: float, units: int, luck: float = 0) -> Interval:
+        _check_chance("confidence", confidence)
+        layout = self._layout
+        error, scale = (1 - confidence) / 2, units / max(len(layout.cases), 1)
+        lower = self._lower(error, scale, luck)
+        upper = 0.0 - self._negated_upper(error, scale, -luck)  # never −0.0
+        return Interval(
+            self._estimate,
+            float(lower) if math.isfinite(lower) else None,
+            float(upper) if math.isfinite(upper) else None,
+            self._method,
+            layout.approximate,
+            units,
+            units if layout.grouped else None,
+            layout.dropped_missing,
+        )
+
+
+def _check_chance(name: str, chance: float) -> None:
+    if not 0 < chance < 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {chance}")

@@ -1,0 +1,63 @@
+"""The two numerical tools that the bounds share: a root finder and a summary of many values."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Codes = NDArray[np.intp]
+
+_BINS = 32
+
+
+def solve(
+    rising: Callable[[float], float], start: float, step: float, low: float, high: float
+) -> float:
+    """The root of a rising function in [low, high], which it climbs by about 1 per `step`.
+
+    Secant steps, with bisection whenever one leaves the bracket or gains too little.
+    """
+    x, last_x, last_y = min(max(start, low), high), math.nan, math.inf
+    while True:
+        y = rising(x)
+        low, high = (x, high) if y < 0 else (low, x)
+        if math.isfinite(y - last_y) and y != last_y:
+            step = (x - last_x) / (y - last_y)
+        guess = x - y * step
+        if abs(y) < 1e-7 or high - low <= 1e-13 * (1 + abs(x)):
+            return min(max(guess, low), high) if math.isfinite(guess) else low
+        last_x, stalled, last_y = x, abs(y) > 0.9 * abs(last_y), y
+        x = guess if low < guess < high and not stalled else (low + high) / 2
+
+
+def logistic(x: float) -> float:
+    return 1 / (1 + math.exp(-x))
+
+
+def condense(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """A few dozen values and counts that stand in for any number of them.
+
+    The values in each narrow bin become the two that have the same count, mean, variance and
+    skew (Gauss quadrature), so a sum of a smooth function errs only in the fourth order.
+    """
+    if len(values) <= 2 * _BINS:
+        return values, counts
+    least = values.min()
+    bins = ((values - least) / (values.max() - least or 1) * _BINS).astype(np.intp)
+    mass = np.bincount(bins, counts)
+    used = mass > 0
+    mass = np.where(used, mass, 1)
+    mean = np.bincount(bins, counts * values) / mass
+    offset = values - mean[bins]
+    squares = counts * offset * offset
+    variance = np.bincount(bins, squares) / mass
+    lean = np.bincount(bins, squares * offset) / mass / np.where(variance > 0, 2 * variance, 1)
+    reach = np.sqrt(variance + lean * lean)
+    upper_share = (1 - lean / np.where(reach > 0, reach, 1)) / 2
+    nodes = np.array([mean + lean - reach, mean + lean + reach])
+    weights = mass * np.array([1 - upper_share, upper_share])
+    kept = used & (weights > 0)
+    return nodes[kept].clip(least, values.max()), weights[kept]

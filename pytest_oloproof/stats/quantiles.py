@@ -1,0 +1,131 @@
+"""Quantiles, by inverting the Dirichlet bound on the share of values above each candidate."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .dirichlet import log_chance, rough_deviate, surprise
+from .evidence import Bound, Evidence, Interval, reweighted
+from .numerics import Codes, Flags, Floats, solve
+from .sample import Layout, Sample, Weighting, lay_out, paired
+
+
+def quantile_evidence(
+    sample: Sample, quantile: float, *, weighting: Weighting = "case"
+) -> Evidence:
+    """The evidence on a quantile of the single values: replicates are not averaged first."""
+    layout = lay_out(sample, weighting)
+    estimate, lower, negated_upper = _quantile(sample, layout, quantile)
+    return Evidence(estimate, "dirichlet", layout, lower, negated_upper)
+
+
+def quantile_difference_evidence(
+    candidate: Sample, baseline: Sample, quantile: float, *, weighting: Weighting = "case"
+) -> Evidence:
+    """The evidence on the candidate's quantile minus the baseline's."""
+    candidate, baseline = paired(candidate, baseline)
+    ours, theirs = lay_out(candidate, weighting), lay_out(baseline, weighting)
+    new, new_lower, new_negated_upper = _quantile(candidate, ours, quantile)
+    old, old_lower, old_negated_upper = _quantile(baseline, theirs, quantile)
+    return Evidence(
+        None if new is None or old is None else new - old,
+        "dirichlet",
+        theirs if theirs.dropped_missing else ours,
+        _sum_of(new_lower, old_negated_upper),
+        _sum_of(new_negated_upper, old_lower),
+    )
+
+
+def quantile_interval(
+    sample: Sample, quantile: float, *, confidence: float = 0.95, weighting: Weighting = "case"
+) -> Interval:
+    """The interval of a quantile, such as 0.95 of latencies in the range (0, math.inf)."""
+    return quantile_evidence(sample, quantile, weighting=weighting).interval(confidence)
+
+
+def quantile_difference_interval(
+    candidate: Sample,
+    baseline: Sample,
+    quantile: float,
+    *,
+    confidence: float = 0.95,
+    weighting: Weighting = "case",
+) -> Interval:
+    """The interval of the candidate's quantile minus the baseline's."""
+    evidence = quantile_difference_evidence(candidate, baseline, quantile, weighting=weighting)
+    return evidence.interval(confidence)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Ranking:
+    """Values in rising order, each with its unit and its part of that unit's size."""
+
+    values: Floats
+    unit: Codes
+    weights: Floats
+
+    @classmethod
+    def of(cls, table: Floats, counted: Flags, layout: Layout) -> "_Ranking":
+        table, counted = table[layout.kept], counted[layout.kept]
+        replicates = counted.sum(1)
+        unit = np.repeat(layout.unit, replicates)
+        weights = 1 / np.repeat(replicates, replicates)
+        if not layout.approximate:
+            weights /= np.bincount(layout.unit, replicates > 0)[unit]
+        order = np.argsort(table[counted])
+        return cls(table[counted][order], unit[order], weights[order])
+
+    def rank(self, quantile: float) -> int:
+        """The place of the least value that has this share of the weight at or below it."""
+        reached = np.cumsum(self.weights)
+        return int(np.searchsorted(reached, quantile * reached[-1] * (1 - 1e-10)))
+
+
+def _quantile(sample: Sample, layout: Layout, quantile: float) -> tuple[float | None, Bound, Bound]:
+    """The estimate, the lower bound and the negated upper bound."""
+    if not 0 < quantile < 1:
+        raise ValueError(f"quantile must be between 0 and 1, not {quantile}")
+    least, most = sample.value_range
+    seen = _Ranking.of(sample.values, sample.observed, layout)
+    worst = _Ranking.of(sample.filled(least), layout.counted, layout)
+    negated_best = _Ranking.of(-sample.filled(most), layout.counted, layout)
+    return (
+        float(seen.values[seen.rank(quantile)]) if len(seen.values) else None,
+        _bound(worst, quantile, least, layout.sizes),
+        _bound(negated_best, 1 - quantile, -most, layout.sizes),
+    )
+
+
+def _bound(ranking: _Ranking, quantile: float, floor: float, sizes: Floats) -> Bound:
+    values, unit, weights = ranking.values, ranking.unit, ranking.weights
+    if not len(values):
+        return lambda error, scale, luck: floor
+    middle = ranking.rank(quantile)
+    above = np.where(values == values[middle], 0.5, values > values[middle])
+    influence = np.bincount(unit, weights * (above - (1 - quantile))).astype(np.float64)
+    allowance, worst = quantile * sizes, (quantile - 1) * float(sizes.max())
+
+    def bound(error: float, scale: float, luck: float) -> float:
+        counts = reweighted(np.ones(len(sizes)), influence, scale, luck)
+
+        def excess(rank: float) -> float:
+            """Whether `rank` values may lie at or below the quantile: at 0 or more, they may."""
+            whole = min(int(rank), len(values) - 1)
+            terms = allowance - np.bincount(unit[:whole], weights[:whole], len(sizes))
+            terms[unit[whole]] -= (rank - whole) * weights[whole]  # so that the search is smooth
+            return surprise(error, log_chance(terms, counts, worst))
+
+        step = len(values) * math.sqrt(quantile * (1 - quantile) / counts.sum())
+        start = middle - (rough_deviate(error) - luck) * step
+        rank = math.ceil(solve(excess, start, step, 0, len(values)) - 1e-9)
+        return float(values[rank - 1]) if rank else floor
+
+    return bound
+
+
+def _sum_of(first: Bound, second: Bound) -> Bound:
+    """A bound on a sum. Its parts share the error, and their luck is taken as independent."""
+    return lambda error, scale, luck: sum(
+        part(error / 2, scale, luck / math.sqrt(2)) for part in (first, second)
+    )
