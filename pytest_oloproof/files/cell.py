@@ -1,0 +1,29 @@
+"""A CSV cell, whose text does not say what type it has."""
+
+import re
+from decimal import Decimal
+from typing import Any, Final
+
+# A decimal comma counts unless it could separate thousands, as in `1,234`.
+_NUMBER: Final = (
+    r"[-+]?(?:0|[1-9][0-9]*|(?=\.[0-9]))(?:(?:\.|,(?![0-9]{3}$))[0-9]+)?(?:e[-+]?[0-9]{1,3})?"
+)
+
+
+class Cell(str):
+    """Text that also stands for the number, boolean or null that it spells."""
+
+    __slots__ = ()
+
+    def matches(self, value: Any) -> bool:
+        """`3.0` matches 3 and `TRUE` matches True; `1` is not True, and `007` is not 7."""
+        text = self.lower()
+        if value is None or isinstance(value, bool):
+            return text == ("null" if value is None else str(value).lower())
+        if not isinstance(value, int | float) or not re.fullmatch(_NUMBER, text):
+            return False
+        number = Decimal(text.replace(",", "."))
+        return number == value if isinstance(value, int) else float(number) == value
+
+
+BLANK: Final = Cell()

@@ -1,0 +1,122 @@
+"""A YAML file of settings, whose errors name the line and the key."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from pytest_oloproof.errors import ConfigError, suggestion
+from pytest_oloproof.files.text import read_text
+from pytest_oloproof.files.yaml_tree import Node, parse_yaml, shown_key
+from pytest_oloproof.values import ABSENT
+
+Location = tuple[str | int, ...]
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    path: Path
+    data: dict[str, Any]
+    _root: Node
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        root = parse_yaml(read_text(path), path)
+        if root.value is None:
+            raise ConfigError("the file is empty", file=path)
+        if not isinstance(root.value, dict):
+            raise ConfigError("expected lines of `key: value`", file=path, line=root.line)
+        return cls(path, root.value, root)
+
+    def error(self, location: Location, problem: str) -> ConfigError:
+        """An error on the line of that key, or else of its nearest parent."""
+        node = self._root
+        for step in location:
+            if not node.children or step not in node.children:
+                break
+            node = node.children[step]
+        line = None if node is self._root else node.line
+        key = ".".join(map(shown_key, location))
+        return ConfigError(problem, file=self.path, line=line, key=key or None)
+
+    def validate(
+        self,
+        model: type[M],
+        at: Location = (),
+        data: Any = ABSENT,
+        unsupported: Mapping[str, str] | Collection[str] = (),
+    ) -> M:
+        """Build `model` from the data at `at`.
+
+        `unsupported` holds keys of the oloproof tool, bare or dotted, and may map them to advice.
+        """
+        if data is ABSENT:
+            data = self.data
+            for step in at:
+                data = _inside(data, step)
+        try:
+            return model.model_validate(None if data is ABSENT else data)
+        except ValidationError as failure:
+            errors = failure.errors(include_url=False)
+        # A misspelt key also makes the right one missing, so it is reported first.
+        error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
+        location = _written(error["loc"], data, keep_last=error["type"] == "missing")
+        problem = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden":
+            key = str(error["loc"][-1])
+            names = (".".join(map(str, at + location)), ".".join(map(str, location)), key)
+            if name := next((name for name in names if name in unsupported), None):
+                problem = "a feature of the oloproof tool that pytest-oloproof does not have"
+                if isinstance(unsupported, Mapping) and unsupported[name]:
+                    problem += f"; {unsupported[name]}"
+            else:
+                choices = _keys(model, error["loc"][:-1])
+                problem = f"unknown key; {suggestion(key.lower(), choices)}"
+        raise self.error(at + location, problem)
+
+
+def _inside(data: Any, step: str | int) -> Any:
+    if isinstance(data, list):
+        data = dict(enumerate(data))
+    return data.get(step, ABSENT) if isinstance(data, Mapping) else ABSENT
+
+
+def _written(location: Location, data: Any, keep_last: bool) -> Location:
+    """Pydantic's location without the steps that name a member of a union."""
+    steps = []
+    for step in location[:-1] if keep_last else location:
+        if (inner := _inside(data, step)) is not ABSENT:
+            steps.append(step)
+            data = inner
+    return (*steps, *location[-1:]) if keep_last else tuple(steps)
+
+
+def _keys(model: type[BaseModel], location: Location) -> set[str]:
+    """The keys of the nested model at pydantic's location."""
+    models = [model]
+    for step in location:
+        if fields := [_fields(each)[step] for each in models if step in _fields(each)]:
+            models = [inner for annotation in fields for inner in _models(annotation)]
+        else:
+            models = [each for each in models if step in _tags(each)] or models
+    return {str(key) for each in models for key in _fields(each)}
+
+
+def _fields(model: type[BaseModel]) -> dict[str | int, Any]:
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def _tags(model: type[BaseModel]) -> list[Any]:
+    """What may name the model in a union: its class, or the value of a literal field."""
+    return [model.__name__, *(tag for field in _fields(model).values() for tag in get_args(field))]
+
+
+def _models(annotation: Any) -> Iterator[type[BaseModel]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from _models(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation

@@ -1,0 +1,181 @@
+"""YAML as JSON data that remembers where each value was written.
+
+PyYAML's loaders read `no` as false and `12:30` as 750, keep the last of two equal keys and recurse
+without limit, so only its parser is used.
+"""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Final
+
+import yaml
+
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.files.text import MAX_NESTING, MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG
+
+MAX_ALIASED_VALUES: Final = 2_000_000
+_WORDS: Final = {"": None, "~": None} | {
+    spelling: value
+    for word, value in [("null", None), ("true", True), ("false", False)]
+    for spelling in (word, word.title(), word.upper())
+}
+_NUMBER: Final = re.compile(
+    r"(?P<integer>0|-?[1-9][0-9]{0,99})"
+    r"|[-+]?(?=.*[.eE])(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+)
+_TAGS: Final = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|map|seq)")
+# YAML 1.1 ends a line at these, unlike any editor. Noncharacters stand in for them meanwhile.
+_BREAKS, _STAND_INS = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
+
+
+class _Spelled(float):
+    """A number that is still `1.10` where text is wanted."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(slots=True)
+class Node:
+    """A value and its span in the text. In a mapping, the span starts at the key."""
+
+    value: Any
+    line: int
+    start: int
+    end: int
+    children: "dict[str | int, Node] | None" = None
+    flow: bool = False  # written in brackets
+    size: int = 1  # values in it once aliases are expanded; 100 characters count as one more
+    height: int = 0
+
+
+def parse_yaml(text: str, path: Path) -> Node:
+    try:
+        return _Builder(text, path).document()
+    except yaml.MarkedYAMLError as error:
+        # Not str(error): it may quote a line that holds a credential.
+        problem = f"not valid YAML: {error.problem}"
+        if error.context and error.context_mark:
+            problem += f" ({error.context} from line {error.context_mark.line + 1})"
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+    except yaml.reader.ReaderError as error:
+        problem = f"YAML does not allow the control character U+{error.character:04X}"
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+    raise ConfigError(problem, file=path, line=line)
+
+
+def shown_key(key: str | int) -> str:
+    """`Authorization:Bearer x`, with no space after the colon, is all one key: cut it short."""
+    return re.sub(r"(?s)([:=]|(?i:bearer|basic) ).+", r"\1…", str(key))
+
+
+class _Builder:
+    def __init__(self, text: str, path: Path) -> None:
+        self.masked = any(character in text for character in _BREAKS)
+        if self.masked:
+            text = text.translate(str.maketrans(_BREAKS, _STAND_INS))
+        self.next_event: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text).get_event
+        self.path = path
+        self.anchors: dict[str, Node] = {}
+        self.aliased = self.row_start = 0
+
+    def document(self) -> Node:
+        self.next_event()
+        root = Node(None, 1, 0, 0)
+        while isinstance(self.next_event(), yaml.DocumentStartEvent):
+            event = self.next_event()
+            self.row_start = event.start_mark.index
+            node = self.node(event, depth=0)
+            if node.value is not None:
+                if root.value is not None:
+                    raise self.error("a second YAML document starts here: remove the `---`", node)
+                root = node
+            self.next_event()
+        return root
+
+    def error(self, problem: str, node: Node, key: str | None = None) -> ConfigError:
+        return ConfigError(problem, file=self.path, line=node.line, key=key)
+
+    def node(self, event: Any, depth: int) -> Node:
+        node = Node(None, event.start_mark.line + 1, event.start_mark.index, event.end_mark.index)
+        if depth == 1:
+            self.row_start = node.start
+        if node.end - self.row_start > MAX_ROW_CHARACTERS:
+            raise self.error(TOO_LONG, node)
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(str(event.anchor), node, depth)
+        if event.tag and not _TAGS.fullmatch(event.tag):
+            raise self.error("YAML tags are not supported: quote text that starts with `!`", node)
+        if isinstance(event, yaml.ScalarEvent):
+            text = self.text(event)
+            typed = not event.tag.endswith(("!", "str")) if event.tag else not event.style
+            node.value, node.size = _scalar(text) if typed else text, 1 + len(text) // 100
+        elif depth > MAX_NESTING:
+            raise self.error(TOO_DEEP, node)
+        else:
+            self.fill(node, event, depth)
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def text(self, event: Any) -> str:
+        text: str = event.value
+        return text.translate(str.maketrans(_STAND_INS, _BREAKS)) if self.masked else text
+
+    def alias(self, anchor: str, place: Node, depth: int) -> Node:
+        if not (target := self.anchors.get(anchor)):
+            raise self.error("this alias has no anchor: quote text that starts with `*`", place)
+        self.aliased += target.size
+        if self.aliased > MAX_ALIASED_VALUES:
+            problem = f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values"
+            raise self.error(problem, place)
+        if depth + target.height > MAX_NESTING + 1:
+            raise self.error(TOO_DEEP, place)
+        return replace(target, line=place.line, start=place.start, end=place.end)
+
+    def fill(self, node: Node, opening: Any, depth: int) -> None:
+        is_list = isinstance(opening, yaml.SequenceStartEvent)
+        children: dict[str | int, Node] = {}
+        node.children, node.flow, node.height = children, bool(opening.flow_style), 1
+        while not isinstance(event := self.next_event(), yaml.CollectionEndEvent):
+            child = self.node(event, depth + 1)
+            key: str | int = len(children)
+            if not is_list:
+                if not isinstance(event, yaml.ScalarEvent):
+                    raise self.error("a key must be text: quote text that starts with `{`", child)
+                key, written = self.text(event), child
+                if key in children:
+                    problem = f"given twice, on lines {children[key].line} and {written.line}"
+                    raise self.error(problem, written, shown_key(key))
+                child = self.node(self.next_event(), depth + 1)
+                child.line, child.start = written.line, written.start
+                node.size += written.size - 1
+            children[key] = child
+            node.end, node.size = child.end, node.size + child.size
+            node.height = max(node.height, child.height + 1)
+        if node.flow:
+            node.end = event.end_mark.index  # type: ignore[union-attr]
+        values = {key: child.value for key, child in children.items()}
+        node.value = list(values.values()) if is_list else values
+        if "<<" in children:
+            merged = values.pop("<<")
+            for defaults in merged if isinstance(merged, list) else [merged]:
+                if not isinstance(defaults, dict):
+                    raise self.error("only mappings can be merged", children["<<"], "<<")
+                values.update({key: item for key, item in defaults.items() if key not in values})
+
+
+def _scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if not (match := _NUMBER.fullmatch(text)):
+        return text
+    if match["integer"]:
+        return int(text)
+    number = _Spelled(text)
+    number.text = text
+    return number if math.isfinite(number) else text
