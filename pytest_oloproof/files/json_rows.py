@@ -52,7 +52,7 @@ def decode_json(text: str, start: int = 0) -> tuple[Any, int]:
         text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING
     ):
         _check_nesting(value)
-    if _SURROGATE.search(text, start, end):
+    if text.find("\\", start, end) >= 0 and _SURROGATE.search(text, start, end):
         try:
             json.dumps(value, ensure_ascii=False).encode()
         except UnicodeEncodeError as error:
@@ -99,7 +99,7 @@ def json_rows(text: str, path: Path) -> tuple[list[Row], bool]:
         rows.append(Row(fields, line, at, offset + end))
         at = offset + end
     if (rest := text[at:].rstrip()) != ("]" if listed else ""):
-        problem = 'expected a row, written as a JSON object: {"column": ...}'
+        problem = f'a row is a JSON object, {{"column": …}}, but this starts with `{rest[:3]}`'
         if listed and rest[:1] in "]":
             problem = (
                 "there is more after the list's `]`" if rest else "the list has no closing `]`"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.cell import BLANK
@@ -21,7 +22,7 @@ class Row(NamedTuple):
 
 def column_key(name: str) -> str:
     """What `group_id`, `groupId` and `Group ID` have in common."""
-    return re.sub(r"[\s_\-\ufeff]+", "", name).casefold() or name
+    return re.sub(r"[\s_\-\ufeff]+", "", normalize("NFC", name)).casefold() or name
 
 
 def find_column(columns: Iterable[str], *names: str) -> str | None:
@@ -71,6 +72,10 @@ def gather(fields: Mapping[str, Any], source: Source, keep_blanks: bool = False)
 
 def identifier(value: Any, column: str) -> str:
     """An id as text, which is empty if there is none."""
-    if isinstance(value, dict | list):
-        raise ConfigError("must be text or a number", key=column)
-    return "" if value is None else str(value).strip()
+    if type(value) is not str:
+        if isinstance(value, dict | list):
+            raise ConfigError("must be text or a number", key=column)
+        if type(value) is float and value.is_integer():
+            value = int(value)  # pandas writes 12 as 12.0 in a column that has gaps
+        value = "" if value is None else str(value)
+    return normalize("NFC", value.strip())

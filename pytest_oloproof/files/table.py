@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -38,12 +39,12 @@ def table_rows(text: str, path: Path, names: Sequence[str]) -> tuple[list[Row], 
     unnamed = [index for index, column in enumerate(columns) if index and not column]
     rows = []
     for cells, line, start, end in _records(text, path, header):
-        if not any(cells) or (cells[0].lstrip("\ufeff"), *cells[1:]) == columns:
-            continue
+        if not any(cells) or (named[1:] and (cells[0].lstrip("\ufeff"), *cells[1:]) == columns):
+            continue  # an empty row, or the header again where files were joined
         problem = None
         if len(cells) <= named[-1][0] or any(cells[len(columns) :]):
             problem = (
-                f"this row has {len(cells)} cells and the header has {len(columns)}: "
+                f"the header has {len(columns)} columns and this row has {len(cells)}: "
                 f"fill every column, and quote text that holds {header.delimiter!r}"
             )
         elif stray := [index for index in unnamed if index < len(cells) and cells[index]]:
@@ -73,7 +74,9 @@ def unpadded(cell: str) -> str:
     """Text of several lines may be code, so it keeps its indentation."""
     if "\n" not in cell:
         return cell.strip()
-    return cell[1:] if cell[0] == " " and _FORMULA.match(cell, 1) else cell if cell.strip() else ""
+    if cell[0] == " " and _FORMULA.match(cell, 1):
+        return cell[1:]
+    return "" if cell.isspace() else cell
 
 
 def _value(cell: str) -> Any:
@@ -103,10 +106,9 @@ def _header(text: str, path: Path, names: Sequence[str]) -> Header:
     keys = {column_key(name) for name in names}
     for header in candidates:
         if any(_is_among(column, keys) for column in header.columns):
-            named = [column for column in header.columns if column]
-            if len(set(named)) < len(named):
-                twice = next(name for at, name in enumerate(named) if name in named[:at])
-                problem = f"the column `{twice}` is given twice"
+            [(column, count)] = Counter(filter(None, header.columns)).most_common(1)
+            if count > 1:
+                problem = f"the column `{column}` is given twice"
                 raise ConfigError(problem, file=path, line=header.line)
             return header
     if not (filled := [each for each in candidates if any(each.columns)]):

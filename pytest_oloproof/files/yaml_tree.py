@@ -61,7 +61,9 @@ def parse_yaml(text: str, path: Path) -> Node:
         problem = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             problem += f" ({error.context} from line {error.context_mark.line + 1})"
-        line = error.problem_mark.line + 1 if error.problem_mark else None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if re.search(r"(?m)^ *\t|[:-]\xa0", "\n".join(text.split("\n", line)[:line][-2:])):
+            problem += "; YAML takes neither a tab nor a no-break space for a space"
     except yaml.reader.ReaderError as error:
         problem = f"YAML does not allow the control character U+{error.character:04X}"
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
@@ -140,6 +142,7 @@ class _Builder:
     def fill(self, node: Node, opening: Any, depth: int) -> None:
         is_list = isinstance(opening, yaml.SequenceStartEvent)
         children: dict[str | int, Node] = {}
+        merges = False
         node.children, node.flow, node.height = children, bool(opening.flow_style), 1
         while not isinstance(event := self.next_event(), yaml.CollectionEndEvent):
             child = self.node(event, depth + 1)
@@ -148,6 +151,7 @@ class _Builder:
                 if not isinstance(event, yaml.ScalarEvent):
                     raise self.error("a key must be text: quote text that starts with `{`", child)
                 key, written = self.text(event), child
+                merges |= key == "<<" and not event.style
                 if key in children:
                     problem = f"given twice, on lines {children[key].line} and {written.line}"
                     raise self.error(problem, written, shown_key(key))
@@ -161,7 +165,7 @@ class _Builder:
             node.end = event.end_mark.index  # type: ignore[union-attr]
         values = {key: child.value for key, child in children.items()}
         node.value = list(values.values()) if is_list else values
-        if "<<" in children:
+        if merges:
             merged = values.pop("<<")
             for defaults in merged if isinstance(merged, list) else [merged]:
                 if not isinstance(defaults, dict):

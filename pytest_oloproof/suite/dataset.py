@@ -1,10 +1,11 @@
 """Data sets: from the rows of a file to cases with ids."""
 
+import gc
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
 from pytest_oloproof.case import Case
 from pytest_oloproof.errors import ConfigError, suggestion
@@ -22,7 +23,14 @@ _OPENS_JSON: Final = re.compile(r"\s*[{\[]")
 
 def load_dataset(spec: DatasetSpec, folder: Path) -> tuple[Case, ...]:
     path = folder / spec.path
-    return cases_of(parse_sheet(read_text(path), path, spec.names("input")), spec)
+    # Nothing here is garbage, and looking for some would take a third of the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return cases_of(parse_sheet(read_text(path), path, spec.names("input")), spec)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def cases_of(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
@@ -49,8 +57,9 @@ def identified(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
     written: dict[str, Case] = {}
     unnamed: dict[str, list[int]] = defaultdict(list)
     for case in cases:
-        if type(case.id) is not str or not (case.group_id is None or _is_text(case.group_id)):
-            case = _with_id(case, identifier(plain(case.id), "id"))
+        group = case.group_id
+        if type(case.id) is not str or group == "" or not (group is None or type(group) is str):
+            case = _with_id(case, "" if case.id is None else str(plain(case.id)))
         if not case.id:
             unnamed[digest(plain(case.input), case.group_id)[:12]].append(len(result))
         elif first := written.get(case.id):
@@ -71,10 +80,6 @@ def identified(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
         ):
             result[index] = _with_id(result[index], name)
     return tuple(result)
-
-
-def _is_text(value: Any) -> bool:
-    return type(value) is str and value != ""
 
 
 def _rank(case: Case) -> tuple[str, str]:

@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any, Final
 
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.files.row import Source, find_column, find_source, gather, identifier
+from pytest_oloproof.files.row import (
+    Source,
+    column_key,
+    find_column,
+    find_source,
+    gather,
+    identifier,
+)
 from pytest_oloproof.files.sheet import Sheet, parse_sheet
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.values import ABSENT, plain
@@ -20,9 +27,10 @@ def load_recorded(path: Path) -> dict[str, list[Any]]:
     """Each case's outputs in the order of their replicates, with ABSENT for a gap."""
     sheet, ids = read_by_case(path)
     columns_of = cache(_columns)
+    names = {column for row in sheet.rows for column in row.fields}
+    wrapped = any(column_key(name.partition(".")[0]) == "output" for name in names)
     found: dict[str, dict[int, Any]] = defaultdict(dict)
     lines: dict[tuple[str, int], int] = {}
-    wrapped = None
     for case_id, row in zip(ids, sheet.rows, strict=True):
         try:
             numbered, output, own = columns_of(tuple(row.fields))
@@ -34,14 +42,14 @@ def load_recorded(path: Path) -> dict[str, list[Any]]:
             advice = "" if numbered else "; number repeats in a `replicate` column"
             raise ConfigError(problem + advice, file=path, line=row.line, key="id")
         lines[case_id, replicate] = row.line
-        if wrapped is None:
-            wrapped = _has_output(sheet)
         # Where other rows have `output`, a row without it records a failure, not an output.
         source = output if wrapped else own
         value = gather(row.fields, source)
         if value is None and (sheet.header or not source):
             value = ABSENT
         found[case_id][replicate] = plain(value) if sheet.tree and source else value
+    if all(value is ABSENT for outputs in found.values() for value in outputs.values()):
+        raise ConfigError("no row has an output", file=path)
     start = min(1, *(replicate for _, replicate in lines))
     return {
         case_id: [outputs.get(replicate, ABSENT) for replicate in range(start, max(outputs) + 1)]
@@ -73,11 +81,6 @@ def _columns(columns: tuple[str, ...]) -> tuple[str | None, Source, Source]:
     keys = {numbered, find_column(columns, *_ID_COLUMNS)}
     own: Source = {(column,): column for column in columns if column not in keys}
     return numbered, find_source(columns, "output"), own
-
-
-def _has_output(sheet: Sheet) -> bool:
-    columns = {column for row in sheet.rows for column in row.fields}
-    return any(find_source([column], "output") for column in columns)
 
 
 def _replicate(value: Any) -> int:
