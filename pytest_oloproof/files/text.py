@@ -15,15 +15,24 @@ _RESAVE: Final = "save the file as UTF-8, not as UTF-16, Latin-1 or a workbook"
 
 def read_text(path: Path) -> str:
     """The file's text, without a byte-order mark and with every line ending as `\\n`."""
+    return decode_text(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
             problem = "is a folder or a device, not a file" if path.exists() else "no such file"
             raise ConfigError(problem, file=path)
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ConfigError("the file is past the limit of 1 GiB", file=path)
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}", file=path) from None
+
+
+def decode_text(data: bytes, path: Path) -> str:
+    try:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         problem = f"the byte 0x{error.object[error.start]:02X} is not UTF-8: {_RESAVE}"
         line = len(error.object[: error.start + 1].splitlines())

@@ -16,6 +16,7 @@ from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.text import MAX_NESTING, MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG
 
 MAX_ALIASED_VALUES: Final = 2_000_000
+MAX_ROW_VALUES: Final = 250_000
 _WORDS: Final = {"": None, "~": None} | {
     spelling: value
     for word, value in [("null", None), ("true", True), ("false", False)]
@@ -57,8 +58,8 @@ def parse_yaml(text: str, path: Path) -> Node:
     try:
         return _Builder(text, path).document()
     except yaml.MarkedYAMLError as error:
-        # Not str(error): it may quote a line that holds a credential.
-        problem = f"not valid YAML: {error.problem}"
+        # The error's own text quotes lines and tags, which may hold a credential.
+        problem = "not valid YAML: " + re.sub(r" '!.*'", "", str(error.problem))
         if error.context and error.context_mark:
             problem += f" ({error.context} from line {error.context_mark.line + 1})"
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -67,6 +68,8 @@ def parse_yaml(text: str, path: Path) -> Node:
     except yaml.reader.ReaderError as error:
         problem = f"YAML does not allow the control character U+{error.character:04X}"
         line = text.count("\n", 0, text.find(chr(error.character))) + 1
+    except (ValueError, OverflowError):  # from the pure Python parser alone
+        problem, line = "not valid YAML: an escape is not a character", 0
     raise ConfigError(problem, file=path, line=line)
 
 
@@ -83,7 +86,7 @@ class _Builder:
         self.next_event: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text).get_event
         self.path = path
         self.anchors: dict[str, Node] = {}
-        self.aliased = self.row_start = 0
+        self.aliased = self.row_start = self.row_values = 0
 
     def document(self) -> Node:
         self.next_event()
@@ -105,7 +108,10 @@ class _Builder:
     def node(self, event: Any, depth: int) -> Node:
         node = Node(None, event.start_mark.line + 1, event.start_mark.index, event.end_mark.index)
         if depth == 1:
-            self.row_start = node.start
+            self.row_start, self.row_values = node.start, 0
+        self.row_values += 1
+        if self.row_values > MAX_ROW_VALUES:
+            raise self.error(f"this row is past the limit of {MAX_ROW_VALUES:,} values", node)
         if node.end - self.row_start > MAX_ROW_CHARACTERS:
             raise self.error(TOO_LONG, node)
         if isinstance(event, yaml.AliasEvent):

@@ -1,6 +1,5 @@
 """Editing a data set in place: atomically, under a lock, and checked by reading it back."""
 
-import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from pytest_oloproof.files.row import Row, Source, identifier
 from pytest_oloproof.files.sheet import Sheet, parse_sheet
 from pytest_oloproof.files.splice import Splice, appending, removing, spliced, updating
 from pytest_oloproof.files.table import cell_text, unpadded
-from pytest_oloproof.files.text import read_text
+from pytest_oloproof.files.text import decode_text, read_bytes
 from pytest_oloproof.suite.dataset import cases_of
 from pytest_oloproof.suite.layout import ROLES, DatasetSpec, Layout, lay_out
 from pytest_oloproof.values import digest, excerpt, plain
@@ -89,7 +88,7 @@ class _Edit:
             data = spliced(self.original, splices)
         except UnicodeEncodeError:
             raise ConfigError("the new text holds half of a character (a lone surrogate)") from None
-        sheet = parse_sheet(_text(data), path, self.spec.names("input"))
+        sheet = parse_sheet(decode_text(data, path), path, self.spec.names("input"))
         saved = cases_of(sheet, self.spec)
         if len(saved) != len(wanted):
             raise ConfigError(f"it would hold {len(saved):,} cases, not {len(wanted):,}")
@@ -99,7 +98,7 @@ class _Edit:
                 if not _same(value, read, in_table=bool(sheet.header)):
                     problem = f"{excerpt(value)} would be read back as {excerpt(read)}"
                     raise ConfigError(problem, line=meant.line, key=part)
-        if path.read_bytes() != self.original:
+        if read_bytes(path) != self.original:
             raise ConfigError("another program saved the file meanwhile: try again")
         write_atomically(path, data)
         return saved
@@ -108,20 +107,17 @@ class _Edit:
 @contextmanager
 def _opened(spec: DatasetSpec, folder: Path) -> Iterator[_Edit]:
     path = folder / spec.path
-    read_text(path)  # a bad file gets its usual error, and no lock is made beside a missing one
+    if not path.is_file():
+        raise ConfigError("no such file", file=path)  # before the lock makes a folder for it
     with locked(path):
-        original = path.read_bytes()
-        sheet = parse_sheet(_text(original), path, spec.names("input"))
+        original = read_bytes(path)
+        sheet = parse_sheet(decode_text(original, path), path, spec.names("input"))
         edit = _Edit(spec, sheet, original, cases_of(sheet, spec))
         try:
             yield edit
         except ConfigError as error:
             problem = f"{error.problem} (the file is unchanged)"
             raise ConfigError(problem, file=path, line=error.line, key=error.key) from None
-
-
-def _text(data: bytes) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
 
 
 def _plain_parts(parts: Mapping[str, Any]) -> dict[str, Any]:
