@@ -46,13 +46,12 @@ def decode_json(text: str, start: int = 0) -> tuple[Any, int]:
         raise
     except ValueError:
         raise ConfigError("an integer has too many digits: put it in quotes") from None
-    if end - start > MAX_ROW_CHARACTERS:
+    written = text[start:end]
+    if len(written) > MAX_ROW_CHARACTERS:
         raise ConfigError(TOO_LONG)
-    if end - start > 2 * MAX_NESTING and (
-        text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING
-    ):
+    if len(written) > 2 * MAX_NESTING and written.count("[") + written.count("{") > MAX_NESTING:
         _check_nesting(value)
-    if text.find("\\", start, end) >= 0 and _SURROGATE.search(text, start, end):
+    if "\\" in written and _SURROGATE.search(written):
         try:
             json.dumps(value, ensure_ascii=False).encode()
         except UnicodeEncodeError as error:

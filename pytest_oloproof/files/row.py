@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 from unicodedata import normalize
 
 from pytest_oloproof.errors import ConfigError
@@ -13,7 +14,8 @@ from pytest_oloproof.files.text import MAX_NESTING, TOO_DEEP
 Source = dict[tuple[str, ...], str]
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     fields: dict[str, Any]
     line: int
     start: int  # offsets in the file's text

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.json_rows import json_rows
 from pytest_oloproof.files.row import Row
 from pytest_oloproof.files.table import Header, table_rows
-from pytest_oloproof.files.yaml_tree import Node, parse_yaml
+
+if TYPE_CHECKING:
+    from pytest_oloproof.files.yaml_tree import Node
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +21,7 @@ class Sheet:
     rows: list[Row]
     bracketed: bool = False  # the rows stand between `[` and `]`
     header: Header | None = None  # CSV and TSV only
-    tree: Node | None = None  # YAML only
+    tree: "Node | None" = None  # YAML only
 
     def placed(self, error: ConfigError, row: Row) -> ConfigError:
         """The error, with this file and the row's line."""
@@ -35,6 +38,8 @@ def parse_sheet(text: str, path: Path, names: Sequence[str]) -> Sheet:
         return Sheet(path, text, rows, header=header)
     if suffix not in {".yaml", ".yml"}:
         raise ConfigError("the name must end in .jsonl, .json, .yaml, .csv or .tsv", file=path)
+    from pytest_oloproof.files.yaml_tree import parse_yaml  # PyYAML is slow to import
+
     tree = parse_yaml(text, path)
     if not isinstance(tree.value, list | None):
         raise ConfigError("expected a list of rows, each after a `- `", file=path, line=tree.line)

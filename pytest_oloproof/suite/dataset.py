@@ -74,11 +74,12 @@ def identified(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
     for stem, twins in unnamed.items():
         if len(twins) > 1:
             twins.sort(key=lambda index: _rank(result[index]))
-        names = (f"{stem}-{n}" if n > 1 else stem for n in range(1, len(result) + 1))
-        for index, name in zip(
-            twins, (name for name in names if name not in written), strict=False
-        ):
-            result[index] = _with_id(result[index], name)
+        name, number = stem, 1
+        for index in twins:
+            while name in written:
+                number += 1
+                name = f"{stem}-{number}"
+            written[name] = result[index] = _with_id(result[index], name)
     return tuple(result)
 
 
