@@ -91,7 +91,7 @@ def _log_beta_cdf(x: float, a: float, b: float) -> float:
 
     The continued fraction is 8.17.22 of the NIST DLMF, summed by Lentz's method.
     """
-    if x > (a + 1) / (a + b + 2):
+    if x > (a + 1) / (a + b + 2) + 1e-12:  # the margin keeps the mirror from mirroring back
         return math.log1p(-min(math.exp(_log_beta_cdf(1 - x, b, a)), 1 - 1e-16))
     numerator, denominator = 1.0, 1 / (1 - (a + b) * x / (a + 1))
     fraction, change, m = denominator, 0.0, 0

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 _FEWEST_UNITS = 30
-_GROWTH = 1.5
+_GROWTH = 1.35  # closer looks overshoot less, but each gets a thinner share
 _INTERIM_SHARE = 0.3
 
 
