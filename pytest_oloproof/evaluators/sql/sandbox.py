@@ -1,0 +1,85 @@
+"""Running untrusted SQL in a process of its own, which is started again whenever it ends."""
+
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pytest_oloproof.evaluators.sql import worker
+from pytest_oloproof.evaluators.sql.query import Limits, Result, Target, Unreachable
+
+_SLOW_OUTAGE_SECONDS, _RETRY_SECONDS = 1, 60
+
+
+class Sandbox:
+    def __init__(self, limits: Limits, call_owner: Callable[..., Any] | None = None) -> None:
+        self._limits, self._call_owner = limits, call_owner
+        self._process: subprocess.Popen[bytes] | None = None
+        self._outages: dict[Target, tuple[float, str]] = {}
+
+    def run(self, target: Target, sql: str) -> Result:
+        """The query's rows or its error. Raises Unreachable."""
+        began = time.monotonic()
+        retry_at, problem = self._outages.get(target, (0, ""))
+        if began < retry_at:
+            raise Unreachable(problem)
+        reply = self._ask(target, sql)
+        if isinstance(reply, Unreachable):
+            # A server that keeps us waiting would otherwise do so once for every case.
+            if time.monotonic() - began > _SLOW_OUTAGE_SECONDS:
+                self._outages[target] = time.monotonic() + _RETRY_SECONDS, str(reply)
+            raise reply
+        if reply.error == self._limits.too_hungry:
+            self.close()  # the next query is owed all of its memory
+        return reply
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(OSError), process:
+                pass
+
+    def _ask(self, target: Target, sql: str) -> Result | Unreachable:
+        process = self._running()
+        assert process.stdout
+        try:
+            self._send((target, sql))
+            while isinstance(reply := pickle.load(process.stdout), list):
+                assert self._call_owner
+                self._send(self._call_owner(*reply))
+        except (EOFError, OSError, pickle.UnpicklingError):
+            with suppress(OSError):
+                process.communicate()
+            status = process.wait()
+            if status == worker.QUERY_TIMED_OUT:
+                return Result(error=self._limits.too_slow)
+            if status == worker.CONNECTING_TIMED_OUT:
+                return Unreachable("it does not answer")
+            return Unreachable(f"the query process ended with status {status}")
+        except BaseException:
+            self.close()  # or the next query would be given this one's reply
+            raise
+        assert isinstance(reply, Result | Unreachable)
+        return reply
+
+    def _running(self) -> "subprocess.Popen[bytes]":
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", worker.__name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+            self._send(self._limits)
+        return self._process
+
+    def _send(self, message: object) -> None:
+        assert self._process
+        assert self._process.stdin
+        pickle.dump(message, self._process.stdin)
+        self._process.stdin.flush()
