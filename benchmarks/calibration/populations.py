@@ -136,19 +136,19 @@ def at_every_look(interval_of, **options):
     """The tightest bounds of any look, which miss at least as often as the first to decide."""
 
     def bounds(*samples):
-        labels = samples[0].groups
-        unit = (
-            np.arange(len(samples[0].values))
-            if labels is None
-            else np.cumsum(np.diff(labels, prepend=labels[0]) != 0)
-        )
+        rows = np.arange(len(samples[0].values))
+        labels = rows if samples[0].groups is None else samples[0].groups
+        _, unit, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+
+        def first(units, side):
+            ran = unit < units
+            return Sample(side.values[ran], unit[ran], largest_group=sizes.max())
+
         intervals = [
             interval_of(
-                *(Sample(side.values[unit < units], unit[unit < units]) for side in samples),
-                confidence=1 - 0.05 * share,
-                **options,
+                *(first(units, side) for side in samples), confidence=1 - 0.05 * share, **options
             )
-            for units, share in looks(int(unit[-1]) + 1)
+            for units, share in looks(len(sizes))
         ]
         return max(each.lower for each in intervals), min(each.upper for each in intervals)
 
@@ -222,4 +222,7 @@ POPULATIONS = [
     stopped_early(SKEWED, mean_interval),
     stopped_early(PAIRED_SCORES, difference_interval),
     stopped_early(LARGE_DO_WORSE, mean_interval),
+    stopped_early(
+        grouped("groups of 3, 3% have 30 and fail", [(0.97, 3, 0.98), (0.03, 30, 0)]), mean_interval
+    ),
 ]

@@ -15,9 +15,10 @@ _HEIGHTS = np.sinh(np.arange(224) / 16)
 _WIDTHS = np.cosh(np.arange(224) / 16) / 16 * np.where(_HEIGHTS == 0, 0.5, 1)
 
 
-def lower_bound(values: Floats, sizes: Floats, counts: Floats, error: float) -> float:
-    """The bound on the size-weighted mean of values in [0, 1], the largest of which is 1."""
-    largest = float(sizes.max())
+def lower_bound(
+    values: Floats, sizes: Floats, counts: Floats, error: float, largest: float
+) -> float:
+    """The bound on the size-weighted mean of values that lie in [0, 1] and reach 1."""
     weights = counts * sizes
     total = float(weights.sum()) + largest
     mean = float((weights * values).sum()) / total
@@ -89,7 +90,7 @@ def _saddle_point(ratios: Floats, counts: Floats) -> tuple[float, float]:
 def _log_beta_cdf(x: float, a: float, b: float) -> float:
     """log P(Beta(a, b) ≤ x): the same chance for two values, in a fraction of the time.
 
-    The continued fraction is 8.17.22 of the NIST DLMF, summed by Lentz's method.
+    It is the incomplete beta function's continued fraction, summed by Lentz's method.
     """
     if x > (a + 1) / (a + b + 2) + 1e-12:  # the margin keeps the mirror from mirroring back
         return math.log1p(-min(math.exp(_log_beta_cdf(1 - x, b, a)), 1 - 1e-16))

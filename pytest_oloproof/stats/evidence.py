@@ -66,7 +66,7 @@ class Evidence:
 
     def interval(self, confidence: float = 0.95) -> Interval:
         """The interval whose bounds each err at most (1 − confidence) / 2 of the time."""
-        return self._projected(confidence, len(self._layout.cases))
+        return self._projected(confidence, len(self._layout.sizes))
 
     def units_to_decide(
         self, decided: Callable[[Interval], bool], confidence: float = 0.95
@@ -75,7 +75,7 @@ class Evidence:
 
         None if a million would not.
         """
-        units = len(self._layout.cases)
+        units = len(self._layout.sizes)
         if decided(self.interval(confidence)):
             return units
         return self._fewest(lambda n: decided(self._projected(confidence, n)), above=units)
@@ -104,7 +104,7 @@ class Evidence:
     def _fewest(self, enough: Callable[[int], bool], above: int) -> int | None:
         """The least number of units that is enough, to within half a percent."""
         low, high = above, _MOST_UNITS
-        if not len(self._layout.cases) or low >= high or not enough(high):
+        if not len(self._layout.sizes) or low >= high or not enough(high):
             return None
         while high - low > max(1, low // 200):
             middle = max(low + 1, math.isqrt(low * high))
@@ -114,7 +114,7 @@ class Evidence:
     def _projected(self, confidence: float, units: int, luck: float = 0) -> Interval:
         _check_chance("confidence", confidence)
         layout = self._layout
-        error, scale = (1 - confidence) / 2, units / max(len(layout.cases), 1)
+        error, scale = (1 - confidence) / 2, units / max(len(layout.sizes), 1)
         lower = self._lower(error, scale, luck)
         upper = 0.0 - self._negated_upper(error, scale, -luck)  # never −0.0
         return Interval(

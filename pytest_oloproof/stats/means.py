@@ -1,6 +1,8 @@
 """Rates, means and paired differences."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -134,9 +136,14 @@ def _bound(case_means: Floats, floor: float, layout: Layout, method: Method) -> 
     values, sizes, counts = _merged(np.maximum(heights / top, 0), layout.sizes)
     if method != "bootstrap" and sizes[0] == sizes[-1]:
         values, counts = condense(values, counts)
-        sizes = np.ones(len(values))
+        sizes = np.full(len(values), sizes[0])
     influence = sizes * (values - (counts * sizes * values).sum() / (counts * sizes).sum())
-    lower_bound = _LOWER_BOUNDS[method]
+    methods: dict[Method, Callable[[Floats, Floats, Floats, float], float]] = {
+        "dirichlet": partial(dirichlet.lower_bound, largest=layout.largest),
+        "betting": betting.lower_bound,
+        "bootstrap": bootstrap.lower_bound,
+    }
+    lower_bound = methods[method]
     return lambda error, scale, luck: (
         floor + top * lower_bound(values, sizes, reweighted(counts, influence, scale, luck), error)
     )
@@ -152,10 +159,3 @@ def _merged(values: Floats, sizes: Floats) -> tuple[Floats, Floats, Floats]:
     changes = (values[1:] != values[:-1]) | (sizes[1:] != sizes[:-1])
     edges = np.flatnonzero(np.concatenate(([True], changes, [True])))
     return values[edges[:-1]], sizes[edges[:-1]], (edges[1:] - edges[:-1]).astype(np.float64)
-
-
-_LOWER_BOUNDS = {
-    "dirichlet": dirichlet.lower_bound,
-    "betting": betting.lower_bound,
-    "bootstrap": bootstrap.lower_bound,
-}

@@ -92,19 +92,19 @@ def _quantile(sample: Sample, layout: Layout, quantile: float) -> tuple[float | 
     negated_best = _Ranking.of(-sample.filled(most), layout.counted, layout)
     return (
         float(seen.values[seen.rank(quantile)]) if len(seen.values) else None,
-        _bound(worst, quantile, least, layout.sizes),
-        _bound(negated_best, 1 - quantile, -most, layout.sizes),
+        _bound(worst, quantile, least, layout),
+        _bound(negated_best, 1 - quantile, -most, layout),
     )
 
 
-def _bound(ranking: _Ranking, quantile: float, floor: float, sizes: Floats) -> Bound:
-    values, unit, weights = ranking.values, ranking.unit, ranking.weights
+def _bound(ranking: _Ranking, quantile: float, floor: float, layout: Layout) -> Bound:
+    values, unit, weights, sizes = ranking.values, ranking.unit, ranking.weights, layout.sizes
     if not len(values):
         return lambda error, scale, luck: floor
     middle = ranking.rank(quantile)
     above = np.where(values == values[middle], 0.5, values > values[middle])
     influence = np.bincount(unit, weights * (above - (1 - quantile))).astype(np.float64)
-    allowance, worst = quantile * sizes, (quantile - 1) * float(sizes.max())
+    allowance, worst = quantile * sizes, (quantile - 1) * layout.largest
 
     def bound(error: float, scale: float, luck: float) -> float:
         counts = reweighted(np.ones(len(sizes)), influence, scale, luck)

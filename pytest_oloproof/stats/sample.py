@@ -22,6 +22,8 @@ class Sample:
 
     NaN is missing. `groups` labels each case, and a case labelled None stands alone. `pending`
     marks the values that await review, and `excluded` those that count for nothing.
+    `largest_group` is the size of a group known to exist beyond these rows, such as in the part
+    of a suite that has yet to run. Case weighting allows for a group that large being all bad.
     """
 
     values: Floats
@@ -29,6 +31,7 @@ class Sample:
     pending: Flags
     value_range: tuple[float, float]
     excluded: Flags
+    largest_group: int
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class Sample:
         pending: ArrayLike | None = None,
         value_range: tuple[float, float] = (0, 1),
         excluded: ArrayLike | None = None,
+        largest_group: int = 1,
     ) -> None:
         table = np.array(values, dtype=np.float64)
         if table.ndim not in (1, 2) or 0 in table.shape[1:]:
@@ -55,6 +59,7 @@ class Sample:
             object.__setattr__(self, name, array if array.ndim == 2 else array[:, None])
         object.__setattr__(self, "groups", None if groups is None else _codes(groups, len(table)))
         object.__setattr__(self, "value_range", (least, most))
+        object.__setattr__(self, "largest_group", largest_group)
 
     @property
     def observed(self) -> Flags:
@@ -109,6 +114,7 @@ def paired(candidate: Sample, baseline: Sample) -> tuple[Sample, Sample]:
             side.pending & ~lost,
             side.value_range,
             side.excluded | out,
+            candidate.largest_group,
         )
         for side in sides
     )
@@ -122,22 +128,19 @@ class Layout:
     counted: Flags  # one for each value
     kept: Flags  # one for each case: whether any of its values counts
     unit: Codes  # one for each kept case, from 0 and without gaps
-    cases: Floats  # one for each unit: how many kept cases it has
+    sizes: Floats  # one for each unit: its weight in the metric
+    largest: float  # the weight of the largest unit known
     grouped: bool
     approximate: bool
     dropped_missing: bool
-
-    @property
-    def sizes(self) -> Floats:
-        """Each unit's weight in the metric."""
-        return self.cases if self.approximate else np.ones(len(self.cases))
 
 
 def lay_out(sample: Sample, weighting: Weighting) -> Layout:
     if weighting not in ("case", "group"):
         raise ValueError(f"weighting must be 'case' or 'group', not {weighting!r}")
     counted, groups = ~sample.excluded, sample.groups
-    if groups is not None and np.bincount(groups[counted.any(1)]).max(initial=0) <= 1:
+    known = sample.largest_group
+    if groups is not None and np.bincount(groups[counted.any(1)]).max(initial=known) <= 1:
         groups = None
     approximate = groups is not None and weighting == "case"
     dropped_missing = approximate and bool(sample.missing.any())
@@ -148,5 +151,8 @@ def lay_out(sample: Sample, weighting: Weighting) -> Layout:
         unit = np.arange(np.count_nonzero(kept))
     else:
         unit = (np.cumsum(np.bincount(groups[kept]) > 0) - 1)[groups[kept]]
-    cases = np.bincount(unit).astype(np.float64)
-    return Layout(counted, kept, unit, cases, groups is not None, approximate, dropped_missing)
+    cases = np.bincount(unit)
+    sizes = cases.astype(np.float64) if approximate else np.ones(len(cases))
+    largest = float(sizes.max(initial=known)) if approximate else 1.0
+    grouped = groups is not None
+    return Layout(counted, kept, unit, sizes, largest, grouped, approximate, dropped_missing)

@@ -50,6 +50,18 @@ def test_groups_of_one_are_plain_cases():
     assert mean_interval(Sample([1, 0, nan], [None, None, "c"])) == plain
 
 
+def test_a_larger_group_beyond_the_sample_widens_case_weighting_alone():
+    seen, warned = (Sample([1] * 30, range(30), largest_group=size) for size in (1, 4))
+    # With 30 passes, the bound is where 30 Exp(1) weights rarely outweigh the one of size 4.
+    share = 0.025 ** (1 / 30)
+    interval = mean_interval(warned)
+    assert interval.lower == pytest.approx(share / (share + 4 * (1 - share)))
+    assert (interval.approximate, interval.clusters) == (True, 30)
+    assert difference_interval(warned, seen).lower == pytest.approx(interval.lower - 1)
+    assert (quantile_interval(seen, 0.2).lower, quantile_interval(warned, 0.2).lower) == (1, 0)
+    assert mean_interval(warned, weighting="group").lower == mean_interval(seen).lower
+
+
 def test_the_bootstrap_leaves_group_weighting_exact():
     sample = Sample([1, 0, 1, 1], "aabb")
     interval = mean_interval(sample, weighting="group", method="bootstrap")
