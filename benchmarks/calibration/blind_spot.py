@@ -12,7 +12,7 @@ from common import PROMISED, ROUNDING, heading, multinomial, percent, row
 from pytest_oloproof.stats import Sample, mean_interval
 
 USUAL = 3
-RARE_SHARES = np.geomspace(0.001, 0.1, 120)
+RARE_SHARES = np.geomspace(0.001, 0.3, 200)
 FAILING_SHARES = (0, 0.1, 0.3)
 
 
