@@ -1,6 +1,1 @@
-from hypothesis import settings
-
 pytest_plugins = ["pytester"]
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+NOT_OURS = "a feature of the oloproof tool that pytest-oloproof does not have"
+
 
 class OloproofError(Exception):
     """A fault that its message explains in full."""
@@ -54,3 +56,9 @@ def listing(names: Iterable[object], most: int = 5) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def error_report(message: str, exit_code: int) -> dict[str, object]:
+    """What stands in for the JSON report when there is no verdict."""
+    gate = {"action": "BLOCK", "exit_code": exit_code}
+    return {"format": 1, "complete": False, "gate": gate, "error": message}

@@ -38,7 +38,9 @@ def plain(value: Any) -> Any:
         return plain(value.model_dump())
     if hasattr(value, "tolist"):
         return plain(value.tolist())
-    return int(value) if isinstance(value, int) else str(value)
+    if isinstance(value, int):
+        return int(value)
+    return str(value)
 
 
 def digest(*values: Any) -> str:
@@ -66,3 +68,21 @@ def excerpt(value: Any, width: int = 60) -> str:
     """The value as one short line of JSON."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def as_text(value: Any) -> str:
+    """Text as it is; of anything else, the strings and numbers in it, a line each."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return "\n".join(map(as_text, value))
+    return excerpt(value, width=10**9)
+
+
+def printable(text: str) -> str:
+    """One line that can steer no terminal and break no encoder."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import PrivateAttr
 
 from pytest_oloproof.case import Case
+from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.files.model import Model
 from pytest_oloproof.judgment import Judgment
 from pytest_oloproof.values import ABSENT, pick, plain
@@ -19,6 +20,7 @@ class Evaluator(Model):
     type: ClassVar[str] = "custom"
     score_range: ClassVar[tuple[float, float] | None] = None  # None: pass or fail
     needs_expected: ClassVar[bool] = False
+    paid: ClassVar[bool] = False  # cached, concurrent, and counted against the budget
     # Options that change how the work is done, but no judgment.
     incidental: ClassVar[frozenset[str]] = frozenset()
 
@@ -40,6 +42,13 @@ class Evaluator(Model):
     def close(self) -> None:
         """Release what judging opened."""
 
+    def secrets(self) -> list[str]:
+        """Values that must never be stored or printed."""
+        return []
+
+    def default_criterion(self) -> str:
+        return self.type
+
     def bound(self, criterion: str, folder: Path) -> Self:
         """A prepared copy whose relative paths start at `folder`."""
         copy = self.model_copy(update={"criterion": criterion})
@@ -52,6 +61,10 @@ class Evaluator(Model):
         options = self.model_dump(
             by_alias=True, exclude_defaults=True, exclude={"criterion", *self.incidental}
         )
+        if "expected_field" in self.model_fields_set:  # null differs from leaving it out
+            options["expected_field"] = self.expected_field
+        if not self.__module__.startswith("pytest_oloproof."):
+            options["source"] = source_digest(self.__class__)
         return {"type": self.type, **plain(options)}
 
     def expected_path(self, case: Case) -> str | None:
@@ -62,3 +75,6 @@ class Evaluator(Model):
     def expected(self, case: Case) -> Any:
         """The value that the case expects, or ABSENT."""
         return ABSENT if case.expected is None else pick(case.expected, self.expected_path(case))
+
+    def lacks_expected(self, case: Case) -> bool:
+        return self.needs_expected and self.expected(case) is ABSENT

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from pytest_oloproof.errors import ConfigError, suggestion
+from pytest_oloproof.errors import NOT_OURS, ConfigError, suggestion
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.files.yaml_tree import Node, parse_yaml, shown_key
 from pytest_oloproof.values import ABSENT
@@ -31,6 +31,12 @@ class Document:
             raise ConfigError("expected lines of `key: value`", file=path, line=root.line)
         return cls(path, root.value, root)
 
+    @classmethod
+    def of_keywords(cls, keywords: dict[str, Any], path: Path, line: int) -> Self:
+        """Settings that were written in Python, on or near one line."""
+        children: dict[str | int, Node] = {k: Node(v, line, 0, 0) for k, v in keywords.items()}
+        return cls(path, keywords, Node(keywords, line, 0, 0, children))
+
     def error(self, location: Location, problem: str) -> ConfigError:
         """An error on the line of that key, or else of its nearest parent."""
         node = self._root
@@ -38,7 +44,7 @@ class Document:
             if not node.children or step not in node.children:
                 break
             node = node.children[step]
-        line = None if node is self._root else node.line
+        line = None if node is self._root and self.path.suffix != ".py" else node.line
         key = ".".join(map(shown_key, location))
         return ConfigError(problem, file=self.path, line=line, key=key or None)
 
@@ -69,7 +75,7 @@ class Document:
             key = str(error["loc"][-1])
             names = (".".join(map(str, at + location)), ".".join(map(str, location)), key)
             if name := next((name for name in names if name in unsupported), None):
-                problem = "a feature of the oloproof tool that pytest-oloproof does not have"
+                problem = NOT_OURS
                 if isinstance(unsupported, Mapping) and unsupported[name]:
                     problem += f"; {unsupported[name]}"
             else:

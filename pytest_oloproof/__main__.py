@@ -1,0 +1,3 @@
+from pytest_oloproof.cli.main import main
+
+raise SystemExit(main())

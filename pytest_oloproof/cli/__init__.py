@@ -1,0 +1,1 @@
+"""The `pytest-oloproof` command. Each subcommand imports only what it needs."""

@@ -1,0 +1,54 @@
+"""`runs` and `prune`."""
+
+import argparse
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from pytest_oloproof.cli.output import show, show_json
+from pytest_oloproof.project import Project
+from pytest_oloproof.report.lines import Line
+from pytest_oloproof.store.generations import Generations
+from pytest_oloproof.store.runs import Listing
+
+
+def runs(options: argparse.Namespace) -> int:
+    project = Project(options.folder)
+    history = project.runs.history()[: options.most] if project.has_store else []
+    if options.json:
+        show_json([_data(each) for each in history])
+    else:
+        show([line for each in history for line in _lines(each)] or [Line("No runs yet.")])
+    return 0
+
+
+def prune(options: argparse.Namespace) -> int:
+    project, dropped, freed = Project(options.folder), 0, 0
+    if project.has_store:
+        database = project.database
+        before = database.path.stat().st_size
+        dropped = project.runs.prune(options.keep)
+        Generations(database, session="").prune(options.days)
+        database.shrink()
+        freed = before - database.path.stat().st_size
+    if options.json:
+        show_json({"runs_dropped": dropped, "bytes_freed": freed})
+    else:
+        show([Line(f"Dropped {dropped:,} runs, and freed {freed / 1e6:.1f} MB.")])
+    return 0
+
+
+def _data(entry: Listing) -> dict[str, Any]:
+    run = entry.run
+    about = {"run_id": run.id, "started": run.started, "user": run.user, "commit": run.commit}
+    return about | {"status": entry.status, **entry.summary}
+
+
+def _lines(entry: Listing) -> Iterator[Line]:
+    run, summary = entry
+    started = datetime.fromisoformat(run.started).astimezone().strftime("%Y-%m-%d %H:%M")
+    action = summary.get("action") and f"{summary['action']} (exit {summary['exit_code']})"
+    yield Line("  ".join(filter(None, [run.id, started, entry.status, action])), "bold")
+    headline = summary.get("headline")
+    details = [headline and f"{headline['name']} {headline['text']}", *summary.get("systems", ())]
+    yield Line("  " + " · ".join(filter(None, [*details, run.user, (run.commit or "")[:7]])))

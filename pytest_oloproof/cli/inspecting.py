@@ -1,0 +1,70 @@
+"""`inspect`."""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytest_oloproof.case import Case
+from pytest_oloproof.cli.output import show, show_json
+from pytest_oloproof.project import Project
+from pytest_oloproof.report import cases
+from pytest_oloproof.report.lines import Line
+from pytest_oloproof.results import Result, Run, SuiteRun
+
+
+def inspect(options: argparse.Namespace) -> int:
+    project = Project(options.folder)
+    run = project.find(options.run)
+    if not options.case and not options.failures:
+        from pytest_oloproof.cli.verdicts import tell
+        from pytest_oloproof.deciding import verdict_as_run
+
+        tell(verdict_as_run(project, run), options)
+        return 0
+    run = replace(run, suites=tuple(project.rated_suites(run)))
+    if options.case:
+        suite, case = run.find_case(options.case, options.suite)
+        results = [each for each in suite.results if each.case_id == case.id]
+        if options.json:
+            show_json(
+                cases.case_data(suite, case) | {"results": list(map(cases.result_data, results))}
+            )
+        else:
+            show(_whole(suite, case, results))
+    elif options.json:
+        show_json(
+            [cases.case_data(s, case) | cases.result_data(r) for s, case, r in _failures(run)]
+        )
+    else:
+        show(_failure_lines(run))
+    return 0
+
+
+def _failures(run: Run) -> Iterator[tuple[SuiteRun, Case, Result]]:
+    for suite in run.suites:
+        by_id = {case.id: case for case in suite.cases}
+        for result in suite.results:
+            if result.outcome != "passed":
+                yield suite, by_id[result.case_id], result
+
+
+def _failure_lines(run: Run) -> Iterator[Line]:
+    failures = list(_failures(run))
+    for suite, case, result in failures:
+        owner = f"{suite.name}: " if len(run.suites) > 1 else ""
+        yield Line(f"{owner}{cases.title(suite, case, result)}  {result.outcome}", "bold")
+        yield from cases.failure_lines(result)
+    total = sum(len(suite.results) for suite in run.suites)
+    yield Line(f"{len(failures):,} of {total:,} did not pass. `--case ID` shows one whole.")
+
+
+def _whole(suite: SuiteRun, case: Case, results: list[Result]) -> Iterator[Line]:
+    yield from cases.case_lines(case)
+    for result in results:
+        yield Line()
+        yield Line(f"{cases.title(suite, case, result)}  {result.outcome}", "bold")
+        yield from cases.output_lines(result)
+        for name, judgment in result.judgments.items():
+            yield from cases.judgment_lines(name, judgment)
+    if not results:
+        yield Line(f"{case.id} did not run.")

@@ -1,0 +1,129 @@
+"""The arguments of every subcommand."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from pytest_oloproof.cli.output import show_json
+from pytest_oloproof.errors import OloproofError, error_report
+from pytest_oloproof.store.location import nearest_project
+
+_RUN = "a run id, a unique prefix, latest, latest~N, or a saved file"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(argv)
+    if rest and options.command != "run":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.pytest_args = rest
+    options.start = Path(os.path.normpath(Path(options.start or ".").absolute()))
+    options.folder = nearest_project(options.start)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        module = import_module(f"{__package__}.{options.module}")
+        status: int = getattr(module, options.command)(options)
+        sys.stdout.flush()
+    except OloproofError as error:
+        print(error, file=sys.stderr)
+        if getattr(options, "json", False):
+            show_json(error_report(str(error), error.exit_code))
+        return error.exit_code
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 5
+    except KeyboardInterrupt:
+        return 5
+    return status
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("must be a whole number")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pytest-oloproof", description="Statistical release gates for AI systems."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, does: str, *, json: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
+        added.set_defaults(module=module)
+        added.add_argument("-C", dest="start", metavar="DIR", help="the project's folder")
+        if json:
+            added.add_argument("--json", action="store_true", help="print JSON")
+        return added
+
+    def on_a_run(
+        name: str, module: str, does: str, *, json: bool = True
+    ) -> argparse.ArgumentParser:
+        added = command(name, module, does, json=json)
+        added.add_argument("run", nargs="?", default="latest", metavar="RUN", help=_RUN)
+        return added
+
+    init = command("init", "starting", "copy an example to start from", json=False)
+    init.add_argument("directory", metavar="DIR")
+    init.add_argument("--example", default="support", metavar="NAME")
+    command("run", "starting", "run oloproof.yaml under release.yaml; other arguments go to pytest")
+    command("runs", "history", "list the stored runs").add_argument(
+        "-n", dest="most", type=_count, help="only the newest N"
+    )
+
+    inspect = on_a_run("inspect", "inspecting", "show a run, its failures, or one case")
+    shown = inspect.add_mutually_exclusive_group()
+    shown.add_argument("--failures", action="store_true", help="what missed, and why")
+    shown.add_argument("--case", metavar="ID", help="one case, whole")
+
+    gate = command("gate", "verdicts", "decide stored results again; several files are shards")
+    gate.add_argument("runs", nargs="*", default=["latest"], metavar="RUN", help=_RUN)
+    gate.add_argument("--save", metavar="PATH", help="write the merged run as one file")
+    compare = command("compare", "verdicts", "pair two runs, and decide the comparison rules")
+    compare.add_argument("run", metavar="CANDIDATE", help=_RUN)
+    compare.add_argument("baseline", metavar="BASELINE", help=_RUN)
+    plan = on_a_run("plan", "verdicts", "say how many more cases would decide each rule")
+    plan.add_argument("--run", dest="named_run", metavar="RUN", help="the same as RUN")
+    for each in (gate, compare, plan):
+        each.add_argument("--policy", metavar="PATH", help="default: the run's policy file")
+    for each in (gate, plan):
+        each.add_argument("--baseline", metavar="RUN", help="default: the run's own")
+    for each in (gate, compare):
+        each.add_argument("--markdown", metavar="PATH", help="also write the report as markdown")
+        each.add_argument("--html", metavar="PATH", help="also write the report as a page")
+
+    review = on_a_run("review", "reviewing", "rate the cases that await a person")
+    review.add_argument("--case", metavar="ID", help="rate this case, without asking")
+    word = review.add_mutually_exclusive_group()
+    word.add_argument("--good", action="store_true")
+    word.add_argument("--bad", action="store_true")
+    word.add_argument("--accept-output", action="store_true", help="make it the ground truth")
+    word.add_argument("--undo", action="store_true", help="take the rating back")
+    word.add_argument("--import", dest="labels", metavar="FILE", help="people's labels, by case id")
+    review.add_argument("--group", action="store_true", help="accept it for the whole group")
+    review.add_argument("--note", default="")
+    review.add_argument("--by", metavar="NAME", help="default: your git user name")
+    review.add_argument("--criterion", metavar="NAME")
+    review.add_argument("--replicate", type=_count, metavar="N")
+    review.add_argument("--sample", type=_count, metavar="N", help="measure a judge on N cases")
+    review.add_argument("--column", metavar="NAME", help="the column of imported labels")
+    for each in (inspect, review):
+        each.add_argument("--suite", metavar="NAME", help="where two suites have the case")
+
+    report = on_a_run("report", "verdicts", "write a run as one HTML page", json=False)
+    report.add_argument("-o", "--output", default="oloproof-report.html", metavar="PATH")
+    ui = command("ui", "serving", "browse, rate and edit in a browser", json=False)
+    ui.add_argument("--port", type=_count, default=0, help="default: any free one")
+    ui.add_argument("--no-browser", action="store_true", help="only print the address")
+    prune = command("prune", "history", "drop old runs and unused cached calls")
+    prune.add_argument("--keep", type=_count, default=50, metavar="N", help="runs (default 50)")
+    prune.add_argument("--days", type=_count, default=30, help="of unused calls (default 30)")
+    schema = command("schema", "schemas", "print a file's JSON Schema, for editors", json=False)
+    schema.add_argument("kind", choices=("suite", "policy"))
+    return parser

@@ -1,0 +1,23 @@
+"""Printing."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from pytest_oloproof.report.lines import Line
+from pytest_oloproof.values import printable
+
+_CODES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
+
+
+def show(lines: Iterable[Line]) -> None:
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    for text, style in lines:
+        shown = printable(text)
+        print(f"\x1b[{_CODES[style]}m{shown}\x1b[0m" if style and coloured else shown)
+
+
+def show_json(data: Any) -> None:
+    print(json.dumps(data, indent=1))

@@ -1,0 +1,64 @@
+"""`init` and `run`."""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from pytest_oloproof.errors import ConfigError, listing, shown_path, suggestion
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has them inside the package, and a checkout beside it.
+_EXAMPLES = next(filter(Path.is_dir, [_PACKAGE / "examples", _PACKAGE.parent / "examples"]))
+
+
+def init(options: argparse.Namespace) -> int:
+    names = [each.name for each in _EXAMPLES.iterdir() if (each / "README.md").exists()]
+    if options.example not in names:
+        problem = f"there is no example `{options.example}`; {suggestion(options.example, names)}"
+        raise ConfigError(problem, key="--example")
+    source, target = _EXAMPLES / options.example, options.start / options.directory
+    inside = (each.relative_to(source) for each in sorted(source.rglob("*")) if each.is_file())
+    files = [each for each in inside if not any(p.startswith((".", "__")) for p in each.parts)]
+    if taken := [each for each in files if (target / each).exists()]:
+        raise ConfigError(f"already has {listing(taken)}; nothing was written", file=target)
+    try:
+        for file in files:
+            (target / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / file, target / file)
+    except OSError as error:
+        raise ConfigError(f"cannot be written: {error.strerror}", file=target) from None
+    print(f"Wrote {listing(files, most=20)} to {shown_path(target)}. Start with its README.md.")
+    return 0
+
+
+def run(options: argparse.Namespace) -> int:
+    import pytest
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--oloproof-suite", action="append", dest="suites")
+    parser.add_argument("--oloproof-policy", dest="policy")
+    parser.add_argument("--oloproof-json", dest="report")
+    arguments = list(options.pytest_args)
+    given, _ = parser.parse_known_args(arguments)
+    suites = [Path(each) for each in given.suites or [options.start / "oloproof.yaml"]]
+    if not suites[0].is_file():
+        raise ConfigError(
+            "there is no such file; `pytest-oloproof init` writes one", file=suites[0]
+        )
+    if not given.policy and (policy := suites[0].with_name("release.yaml")).is_file():
+        arguments.append(f"--oloproof-policy={policy}")
+    if not any("::" in each for each in arguments):
+        arguments += map(str, suites)
+    if not options.json:
+        return int(pytest.main(arguments))
+    # For good, since a system's thread may still print after pytest has returned.
+    sys.stdout.flush()
+    with os.fdopen(os.dup(1), "wb") as stdout, tempfile.TemporaryDirectory() as scratch:
+        os.dup2(2, 1)
+        report = Path(given.report or f"{scratch}/report.json")
+        status = int(pytest.main([*arguments, f"--oloproof-json={report}"]))
+        stdout.write(report.read_bytes() if report.exists() else b"")
+    return status

@@ -1,0 +1,115 @@
+"""`gate`, `compare`, `plan` and `report`: stored results decided again, with no call."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_oloproof.cli.output import show, show_json
+from pytest_oloproof.deciding import own_baseline, verdict_as_run, verdict_of
+from pytest_oloproof.errors import ConfigError, shown_path
+from pytest_oloproof.files.atomic import write_atomically
+from pytest_oloproof.gate.planning import Outlook, outlook
+from pytest_oloproof.gate.rules import Decision
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.policy import Policy
+from pytest_oloproof.project import Project
+from pytest_oloproof.report import formats, numbers, terminal
+from pytest_oloproof.report.advice import advice, outlook_text
+from pytest_oloproof.report.data import json_report
+from pytest_oloproof.report.lines import Line, wrapped
+from pytest_oloproof.results import Run
+from pytest_oloproof.store.saved import save_run
+from pytest_oloproof.store.shards import merged
+
+
+def gate(options: argparse.Namespace) -> int:
+    project = Project(options.folder)
+    shards = [(name, project.find(name)) for name in options.runs]
+    verdict = _gated(project, merged(shards) if len(shards) > 1 else shards[0][1], options)
+    if options.save:
+        save_run(verdict.run, Path(options.save))
+    tell(verdict, options)
+    return verdict.exit_code
+
+
+def compare(options: argparse.Namespace) -> int:
+    project = Project(options.folder)
+    run, baseline = project.find(options.run), project.find(options.baseline)
+    path = _policy_path(project, run, options)
+    policy = Policy.load(path).comparisons_only() if path else Policy.without_rules()
+    verdict = verdict_of(project, run, policy, baseline)
+    if not verdict.pairings:
+        raise ConfigError("the two runs have no suite in common", key=options.baseline)
+    tell(verdict, options)
+    if not policy.rules and not options.json:
+        show([Line("There is no comparison rule, so nothing was decided.")])
+    return verdict.exit_code
+
+
+def plan(options: argparse.Namespace) -> int:
+    project = Project(options.folder)
+    verdict = _gated(project, project.find(options.named_run or options.run), options)
+    plans = [
+        (each, outlook(each, verdict.policy.min_clusters, with_power=True))
+        for each in verdict.decisions
+        if not each.decided
+    ]
+    if options.json:
+        show_json(
+            {"run_id": verdict.run.id, "plans": [_plan_data(*each, verdict) for each in plans]}
+        )
+    else:
+        lines = [line for each in plans for line in _plan_lines(*each, verdict)]
+        show(lines or [Line("Every rule is decided.")])
+    return 0
+
+
+def report(options: argparse.Namespace) -> int:
+    project = Project(options.folder)
+    verdict = verdict_as_run(project, project.find(options.run))
+    write_atomically(Path(options.output), formats.rendered("html", verdict))
+    show([Line(f"Wrote {shown_path(options.output)}")])
+    return 0
+
+
+def tell(verdict: Verdict, options: argparse.Namespace) -> None:
+    for kind in ("markdown", "html"):
+        if path := getattr(options, kind, None):
+            write_atomically(Path(path), formats.rendered(kind, verdict))
+    if options.json:
+        show_json(json_report(verdict))
+    else:
+        show(terminal.summary(verdict, options.folder))
+
+
+def _gated(project: Project, run: Run, options: argparse.Namespace) -> Verdict:
+    if (path := _policy_path(project, run, options)) is None:
+        raise ConfigError("there is no release.yaml here; name a policy", key="--policy")
+    baseline = project.find(options.baseline) if options.baseline else own_baseline(project, run)
+    return verdict_of(project, run, Policy.load(path), baseline)
+
+
+def _policy_path(project: Project, run: Run, options: argparse.Namespace) -> Path | None:
+    if options.policy:
+        return Path(options.policy)
+    names = filter(None, [run.policy_path, "release.yaml"])
+    return next(filter(Path.is_file, (project.folder / name for name in names)), None)
+
+
+def _plan_data(decision: Decision, ahead: Outlook | None, verdict: Verdict) -> dict[str, Any]:
+    about = {"rule": decision.rule.id, "state": decision.state, "advice": advice(decision, verdict)}
+    return about | (ahead._asdict() | {"more": ahead.more} if ahead else {})
+
+
+def _plan_lines(decision: Decision, ahead: Outlook | None, verdict: Verdict) -> Iterator[Line]:
+    rule, found = decision.rule, decision.estimate
+    yield Line(f"{rule.id}  {rule.metric}  {decision.state}", "bold")
+    yield Line(f"  {numbers.figure_and_bounds(found)}; needs {numbers.requirement(rule, found)}")
+    if ahead is None:
+        yield from wrapped(advice(decision, verdict), "  ")
+        return
+    yield from wrapped(f"It has {ahead.have:,} {ahead.unit}. {outlook_text(ahead)}", "  ")
+    if ahead.to_pass_likely:
+        likely = f"{ahead.to_pass_likely:,} {ahead.unit} in all"
+        yield from wrapped(f"For an 80% chance of PASS, plan on {likely}.", "  ")

@@ -1,0 +1,29 @@
+"""Criteria that pytest runs for us: an `@evaluator` function, or the body of a test."""
+
+from typing import ClassVar
+
+from pydantic import field_validator
+
+from pytest_oloproof.evaluators.base import Evaluator
+
+
+class FunctionEvaluator(Evaluator):
+    type: ClassVar[str] = "function"
+
+    source: str
+    range: tuple[float, float] | None = None
+
+    @field_validator("range")
+    @classmethod
+    def _rises(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and not ends[0] < ends[1]:
+            raise ValueError("must run from low to high")
+        return ends
+
+    @property
+    def score_range(self) -> tuple[float, float] | None:  # type: ignore[override]
+        return self.range
+
+
+class BodyEvaluator(Evaluator):
+    type: ClassVar[str] = "test_body"

@@ -1,0 +1,82 @@
+"""The rules that hold for every evaluator: what counts as failed, missing or excluded."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from pytest_oloproof.case import Case
+from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.judgment import PASSED, Judgment
+from pytest_oloproof.results import Execution
+from pytest_oloproof.systems.failures import described
+from pytest_oloproof.systems.loop import resolved
+from pytest_oloproof.values import ABSENT, excerpt, pick, plain
+
+ScoreRange = tuple[float, float] | None
+
+_FAILED = Judgment(False)
+_EXCLUDED = Judgment(explanation="the case has no expected value", status="excluded")
+_NO_OUTPUT = "the system gave no output"
+
+
+def judge(evaluator: Evaluator, case: Case, execution: Execution) -> Judgment:
+    if (settled := foregone(evaluator, case, execution)) is not None:
+        return settled
+    value = pick(execution.output, evaluator.field)
+    return guarded(lambda: evaluator.judge(case, value), evaluator.score_range)
+
+
+def foregone(evaluator: Evaluator, case: Case, execution: Execution) -> Judgment | None:
+    """The judgment, where there is nothing to ask the evaluator."""
+    if evaluator.on_missing_expected == "exclude" and evaluator.lacks_expected(case):
+        return _EXCLUDED
+    if execution.error is not None:
+        return without_output(evaluator.on_execution_error, evaluator.score_range)
+    if pick(execution.output, evaluator.field) is ABSENT:
+        problem = f"the output has no `{evaluator.field}`: {excerpt(execution.output)}"
+        return checked(Judgment(False, problem), evaluator.score_range)
+    return None
+
+
+def without_output(on_execution_error: str, score_range: ScoreRange) -> Judgment:
+    if on_execution_error == "fail":
+        return checked(Judgment(False, _NO_OUTPUT), score_range)
+    return Judgment.missing(_NO_OUTPUT)
+
+
+def guarded(ask: Callable[[], Any], score_range: ScoreRange) -> Judgment:
+    try:
+        return checked(resolved(ask()), score_range)
+    except (Exception, SystemExit) as error:
+        return Judgment.missing(f"the evaluator raised {described(error)}")
+
+
+def checked(answer: Any, score_range: ScoreRange) -> Judgment:
+    """An evaluator's answer as a judgment. One that is not what it declared is no evidence."""
+    if not isinstance(answer, Judgment):
+        answer = plain(answer)  # numpy has its own bools and numbers
+        if isinstance(answer, bool) and score_range is None:
+            return PASSED if answer else _FAILED
+        if not isinstance(answer, int | float):
+            return Judgment.missing(f"the evaluator returned {excerpt(answer)}")
+        answer = Judgment(score=answer)
+    return _within_range(answer, score_range)
+
+
+def _within_range(answer: Judgment, score_range: ScoreRange) -> Judgment:
+    passed, score = plain(answer.passed), plain(answer.score)
+    answer = replace(answer, explanation=str(answer.explanation), details=plain(answer.details))
+    if answer.status != "observed":
+        return replace(answer, passed=None, score=None)
+    if score_range is None:
+        if isinstance(passed, bool):
+            return replace(answer, passed=passed, score=None)
+        hint = "; a score needs `range=`" if score is not None else ""
+        return Judgment.missing(f"the evaluator answered neither true nor false{hint}")
+    least, most = score_range
+    if answer.score is None and isinstance(passed, bool):
+        score = most if passed else least
+    if isinstance(score, int | float) and math.isfinite(score) and least <= score <= most:
+        return replace(answer, passed=None, score=float(score))
+    return Judgment.missing(f"the score {answer.score} is outside [{least:g}, {most:g}]")

@@ -1,0 +1,94 @@
+"""Evaluators that score a ranking of retrieved ids against the relevant ones."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from pytest_oloproof.case import Case
+from pytest_oloproof.evaluators.base import Answer, Evaluator
+from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.values import ABSENT, excerpt
+
+_ID_KEYS = ("id", "doc_id")
+
+
+class _Ranking(Evaluator):
+    needs_expected: ClassVar[bool] = True
+    score_range: ClassVar[tuple[float, float] | None] = (0, 1)
+
+    k: int | None = Field(default=None, ge=1)
+
+    def default_criterion(self) -> str:
+        return f"{self.type}_at_{self.k}" if self.k else self.type
+
+    def expected(self, case: Case) -> Any:
+        """The gain of each relevant id: 1, unless they are given as `{id: grade}`."""
+        expected = super().expected(case)
+        if expected is ABSENT or expected is None:
+            return ABSENT
+        gains: dict[str | None, Any]
+        if isinstance(expected, Mapping):
+            gains = {str(name): gain for name, gain in expected.items()}
+        else:
+            several = isinstance(expected, list | tuple | set)
+            gains = dict.fromkeys(map(_id_of, expected if several else [expected]), 1)
+        if None in gains or not all(isinstance(gain, int | float) for gain in gains.values()):
+            return ABSENT
+        return {name: gain for name, gain in gains.items() if gain > 0} or ABSENT
+
+    def judge(self, case: Case, value: Any) -> Answer:
+        ids = [_id_of(each) for each in value] if isinstance(value, list) else [None]
+        if None in ids:
+            return Judgment(False, f"expected a list of ids, got {excerpt(value)}")
+        relevant = self.expected(case)
+        unseen = dict(relevant)
+        gains = [unseen.pop(each, 0) for each in ids[: self.k]]  # a repeated id earns nothing
+        score = self._score(gains, sorted(relevant.values(), reverse=True))
+        explanation = f"did not retrieve {excerpt(list(unseen))}" if unseen else ""
+        if self.score_range is None:
+            return bool(score) or Judgment(False, explanation)
+        return Judgment(score=score, explanation=explanation)
+
+    def _score(self, gains: list[float], ideal: list[float]) -> float:
+        raise NotImplementedError
+
+
+class HitRate(_Ranking):
+    type: ClassVar[str] = "hit_rate"
+    score_range: ClassVar[tuple[float, float] | None] = None
+
+    def _score(self, gains: list[float], ideal: list[float]) -> float:
+        return any(gains)
+
+
+class Recall(_Ranking):
+    type: ClassVar[str] = "recall"
+
+    def _score(self, gains: list[float], ideal: list[float]) -> float:
+        return sum(map(bool, gains)) / len(ideal)
+
+
+class Mrr(_Ranking):
+    type: ClassVar[str] = "mrr"
+
+    def _score(self, gains: list[float], ideal: list[float]) -> float:
+        return next((1 / rank for rank, gain in enumerate(gains, start=1) if gain), 0)
+
+
+class Ndcg(_Ranking):
+    type: ClassVar[str] = "ndcg"
+
+    def _score(self, gains: list[float], ideal: list[float]) -> float:
+        return min(1, _discounted(gains) / _discounted(ideal[: self.k]))
+
+
+def _discounted(gains: list[float]) -> float:
+    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, start=1))
+
+
+def _id_of(entry: Any) -> str | None:
+    if isinstance(entry, Mapping):
+        entry = next((entry[key] for key in _ID_KEYS if key in entry), None)
+    return str(entry) if isinstance(entry, str | int) else None

@@ -1,0 +1,100 @@
+"""Evaluators that compare an output with a value or a pattern."""
+
+import re
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from pydantic import field_validator
+
+from pytest_oloproof.case import Case
+from pytest_oloproof.evaluators.base import Answer, Evaluator
+from pytest_oloproof.files.cell import Cell
+from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.values import ABSENT, as_text, excerpt, plain
+
+_NULL = Judgment(False, "the output's field is null")
+
+
+class ExactMatch(Evaluator):
+    type: ClassVar[str] = "exact_match"
+    needs_expected: ClassVar[bool] = True
+
+    strip: bool = True
+    casefold: bool = False
+
+    def judge(self, case: Case, value: Any) -> Answer:
+        expected = self.expected(case)
+        if self._same(value, expected):
+            return True
+        return Judgment(False, f"expected {excerpt(expected)}, got {excerpt(value)}")
+
+    def _same(self, got: Any, wanted: Any) -> bool:
+        if isinstance(got, str) and isinstance(wanted, str):
+            return self._normal(got) == self._normal(wanted)
+        if isinstance(wanted, Cell):
+            return wanted.matches(got)
+        if isinstance(wanted, dict) and isinstance(got, dict):
+            wanted = {str(key): item for key, item in wanted.items()}
+            return got.keys() == wanted.keys() and all(self._same(got[k], wanted[k]) for k in got)
+        if isinstance(wanted, list | tuple) and isinstance(got, list):
+            return len(got) == len(wanted) and all(map(self._same, got, wanted))
+        wanted = plain(wanted)
+        if isinstance(got, Cell) and not isinstance(wanted, str):
+            return got.matches(wanted)
+        return isinstance(got, bool) == isinstance(wanted, bool) and bool(got == wanted)
+
+    def _normal(self, text: str) -> str:
+        text = text.strip() if self.strip else text
+        return text.casefold() if self.casefold else text
+
+
+class Contains(Evaluator):
+    type: ClassVar[str] = "contains"
+    needs_expected: ClassVar[bool] = True
+
+    casefold: bool = False
+
+    def expected(self, case: Case) -> Any:
+        expected = super().expected(case)
+        # Empty text is in every output, so it would pass them all.
+        return ABSENT if expected in (None, "", []) else expected
+
+    def judge(self, case: Case, value: Any) -> Answer:
+        if value is None:
+            return _NULL
+        expected, fold = self.expected(case), str.casefold if self.casefold else str
+        text = fold(as_text(value))
+        for part in expected if isinstance(expected, list) else [expected]:
+            if fold(as_text(part)) not in text:
+                return Judgment(False, f"{excerpt(part)} is not in {excerpt(value)}")
+        return True
+
+
+class Regex(Evaluator):
+    type: ClassVar[str] = "regex"
+
+    pattern: str
+    pass_if: Literal["match", "no_match"] = "match"
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @cached_property
+    def _compiled(self) -> re.Pattern[str]:
+        return re.compile(self.pattern)
+
+    def judge(self, case: Case, value: Any) -> Answer:
+        if value is None:
+            return _NULL
+        found = self._compiled.search(as_text(value))
+        if bool(found) == (self.pass_if == "match"):
+            return True
+        if found:
+            return Judgment(False, f"{excerpt(found[0])} matches the forbidden pattern")
+        return Judgment(False, f"{excerpt(value)} does not match the pattern")

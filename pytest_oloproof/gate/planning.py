@@ -1,0 +1,52 @@
+"""How many more cases or groups would decide an undecided rule."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from pytest_oloproof import stats
+from pytest_oloproof.gate.rules import Decision, outcome
+
+_MORE_WOULD_HELP = ("interval_overlaps_", "insufficient_clusters", "interval_unavailable")
+
+
+class Outlook(NamedTuple):
+    """What to expect if the observed values hold. None: not even a million would do."""
+
+    unit: str  # "cases" or "groups"
+    have: int
+    to_decide: int | None
+    wrong_side: bool  # more of the same would make the rule fail
+    to_pass_likely: int | None = None
+
+    @property
+    def more(self) -> int | None:
+        return None if self.to_decide is None else self.to_decide - self.have
+
+
+def outlook(decision: Decision, min_clusters: int, *, with_power: bool = False) -> Outlook | None:
+    """None where more cases are not what the rule lacks."""
+    found, rule = decision.estimate, decision.rule
+    evidence, interval = found.evidence, found.interval
+    lacks_cases = all(reason.startswith(_MORE_WOULD_HELP) for reason in decision.reasons)
+    if not lacks_cases or not isinstance(evidence, stats.Evidence):
+        return None
+    fewest = min_clusters if interval.approximate else 0
+
+    def decided(then: stats.Interval) -> bool:
+        return then.units >= fewest and outcome(rule, then).decided
+
+    def passes(then: stats.Interval) -> bool:
+        return then.units >= fewest and outcome(rule, then).state == "PASS"
+
+    point = replace(interval, lower=interval.estimate, upper=interval.estimate)
+    wrong_side = outcome(rule, point).state != "PASS"
+    by_group = interval.clusters is not None or found.metric.by_group
+    return Outlook(
+        "groups" if by_group else "cases",
+        interval.units,
+        evidence.units_to_decide(decided, found.confidence),
+        wrong_side,
+        evidence.units_for_power(passes, found.confidence)
+        if with_power and not wrong_side
+        else None,
+    )

@@ -1,0 +1,121 @@
+"""Waking the rest of the plugin at the first sign that this session uses it.
+
+A process that runs items gets an Executor, and one that hears their reports gets a Recorder.
+Without xdist one process is both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_oloproof.plugin.internals import is_marked
+from pytest_oloproof.plugin.options import is_asked_for
+from pytest_oloproof.store.location import store_path
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from pytest_oloproof.plugin.collection import Collection
+    from pytest_oloproof.plugin.recorder import Recorder
+    from pytest_oloproof.plugin.settings import Settings
+    from pytest_oloproof.systems.reads import ReadWatch
+
+NAME = "oloproof-activation"
+_WATCH = pytest.StashKey["ReadWatch"]()
+
+
+def default_folder(config: pytest.Config) -> Path:
+    """Where the store is if no suite file says. Not rootdir, which moves with the arguments."""
+    return config.inipath.parent if config.inipath else config.invocation_params.dir
+
+
+def watch_if_needed(config: pytest.Config) -> None:
+    """A cached output can be trusted only if the system's imports were watched from the start."""
+    if is_asked_for(config.known_args_namespace) or store_path(default_folder(config)).exists():
+        watch(config)
+
+
+def watch(config: pytest.Config) -> ReadWatch:
+    if _WATCH not in config.stash:
+        from pytest_oloproof.systems.reads import ReadWatch
+
+        config.stash[_WATCH] = ReadWatch()
+        config.add_cleanup(config.stash[_WATCH].stop)
+    return config.stash[_WATCH]
+
+
+class Activation:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._is_worker = hasattr(config, "workerinput")
+        self._unopened_classes: set[pytest.Class] = set()
+
+    @cached_property
+    def _settings(self) -> Settings:
+        from pytest_oloproof.plugin.settings import Settings
+
+        return Settings(self._config)
+
+    @cached_property
+    def _recorder(self) -> Recorder:
+        from pytest_oloproof.plugin.recorder import Recorder
+
+        recorder = Recorder(self._settings)
+        self._config.pluginmanager.register(recorder, "oloproof-recorder")
+        return recorder
+
+    @cached_property
+    def _collection(self) -> Collection:
+        from pytest_oloproof.plugin.collection import Collection
+        from pytest_oloproof.plugin.executor import Executor
+
+        collection = Collection(self._settings, self._unopened_classes)
+        deliver = None if self._is_worker else self._recorder.hear_closing
+        executor = Executor(self._settings, collection, watch(self._config), deliver)
+        self._config.pluginmanager.register(collection, "oloproof-collection")
+        self._config.pluginmanager.register(executor, "oloproof-executor")
+        return collection
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if is_asked_for(self._config.option):
+            controls_workers = self._config.pluginmanager.has_plugin("dsession")
+            _ = self._recorder if controls_workers else self._collection
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
+        outcome = yield
+        if is_marked(metafunc):
+            self._collection.declare_test(metafunc)
+        return outcome
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+        node = yield
+        if isinstance(node, pytest.Class):
+            self._unopened_classes.add(node)
+        return node
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.Class):
+            self._unopened_classes.discard(collector)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not self._is_worker and hasattr(report, "oloproof"):
+            self._recorder.hear_report(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        briefing = self._settings.briefing() if is_asked_for(self._config.option) else {}
+        same_disk = bool(node.gateway.spec.popen and not node.gateway.spec.chdir)
+        node.workerinput["oloproof"] = {**briefing, "same_disk": same_disk}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if closing := getattr(node, "workeroutput", {}).pop("oloproof", None):
+            self._recorder.hear_closing(closing)

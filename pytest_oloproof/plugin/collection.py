@@ -1,0 +1,107 @@
+"""From suites to items: each item gets a trial, and each suite a runner."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from pytest_oloproof.case import Case
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.plugin.fixtures import TRIAL
+from pytest_oloproof.plugin.inline import declared_suite
+from pytest_oloproof.plugin.internals import FixtureGraph, calls_of, relabelled
+from pytest_oloproof.plugin.settings import Settings
+from pytest_oloproof.plugin.suite_file import SuiteFile
+from pytest_oloproof.plugin.surroundings import surroundings_in
+from pytest_oloproof.running.runner import Runner, Surroundings
+from pytest_oloproof.running.trial import Trial
+from pytest_oloproof.suite.suite import Suite
+from pytest_oloproof.values import printable
+
+
+class Collection:
+    def __init__(self, settings: Settings, unopened_classes: set[pytest.Class]) -> None:
+        self._settings, self._unopened_classes = settings, unopened_classes
+        self._runners: dict[str, Runner] = {}  # by the node id of the test or the file
+        self._trials: dict[tuple[pytest.Collector | None, str], Trial] = {}  # by parent and name
+
+    @property
+    def runners(self) -> list[Runner]:
+        return list(self._runners.values())
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> SuiteFile | None:
+        if file_path not in self._settings.suite_files:
+            return None
+        file = SuiteFile.from_parent(parent, path=file_path)
+        file.gather = self._declare_file
+        return file
+
+    def declare_test(self, metafunc: pytest.Metafunc) -> None:
+        definition = metafunc.definition
+        with self._settings.keeping_error():
+            suite = declared_suite(metafunc)
+            surroundings = surroundings_in(FixtureGraph.of(definition))
+            calls = calls_of(metafunc)
+            if others := [name for call in calls[:1] for name in call.params if name != "case"]:
+                surroundings = replace(surroundings, per_case=(*surroundings.per_case, *others))
+            runner = self._runner(definition.nodeid, suite, surroundings)
+            if not calls and (suite.options.replicates > 1 or suite.cases[0].group_id):
+                metafunc.fixturenames.append("oloproof_case")  # only to have an id to write in
+                metafunc.parametrize("oloproof_case", [None], ids=["case"])
+                calls = calls_of(metafunc)
+            if not calls:
+                self._trials[definition.parent, definition.name] = Trial(runner, suite.cases[0], 0)
+                return
+            labelled = []
+            for call, case in zip(calls, suite.cases, strict=True):
+                plain_label = case.id if isinstance(call.params.get("case"), Case) else call.id
+                for label, trial in _trials(runner, case, plain_label):
+                    labelled.append(call if label == call.id else relabelled(call, label))
+                    self._trials[definition.parent, f"{definition.name}[{label}]"] = trial
+            calls[:] = labelled
+
+    def complete(self, items: list[pytest.Item]) -> None:
+        """Give the items their trials, and see the whole of every suite that any is part of."""
+        modules = {runner.suite.source for runner in self.runners}
+        for unopened in sorted(self._unopened_classes, key=lambda node: node.nodeid):
+            if unopened.path in modules:
+                _open(unopened)
+        for item in items:
+            if trial := self._trials.get((item.parent, item.name)):
+                item.stash[TRIAL] = trial
+            elif isinstance(item, pytest.Function) and item.get_closest_marker("oloproof"):
+                problem = "the marker works on plain pytest tests, not on unittest's"
+                raise ConfigError(problem, file=item.path, key=item.name)
+        self._trials.clear()
+
+    def _declare_file(self, file: SuiteFile) -> Iterator[pytest.Item]:
+        with self._settings.keeping_error():
+            if self._settings.error:
+                return  # importing the system may be slow, and could only add a second fault
+            suite, graph = file.load()
+            runner = self._runner(str(file.path), suite, surroundings_in(graph))
+            for case in suite.cases:
+                for label, trial in _trials(runner, case, case.id):
+                    item = file.item(label)
+                    item.stash[TRIAL] = trial
+                    yield item
+
+    def _runner(self, key: str, suite: Suite, surroundings: Surroundings) -> Runner:
+        concurrency = self._settings.option.oloproof_concurrency
+        return self._runners.setdefault(key, Runner(suite, surroundings, concurrency))
+
+
+def _trials(runner: Runner, case: Case, label: str) -> Iterator[tuple[str, Trial]]:
+    """With the group in each label, so that `-k` can select a conversation."""
+    if case.group_id and case.group_id not in label:
+        label = f"{case.group_id}-{label}"
+    label, replicates = printable(label), runner.suite.options.replicates
+    for replicate in range(replicates):
+        yield f"{label}-r{replicate}" if replicates > 1 else label, Trial(runner, case, replicate)
+
+
+def _open(collector: pytest.Collector) -> None:
+    for node in collector.collect():
+        if isinstance(node, pytest.Collector):
+            _open(node)

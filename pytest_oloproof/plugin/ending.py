@@ -1,0 +1,69 @@
+"""How the session ended, in the gate's exit codes: none of pytest's may pass for a verdict."""
+
+import sys
+from collections.abc import Sequence
+
+import pytest
+
+from pytest_oloproof.gate.verdict import worst_exit_code
+from pytest_oloproof.results import RunStatus
+
+
+class Ending:
+    def __init__(self, *, gating: bool) -> None:
+        self.exit_code = 0
+        self.problem: str | None = None
+        self.status: RunStatus = "finished"
+        self.pytest_status = 0
+        self.is_ours = False  # a fault of ours, which counts even without a policy
+        self._gating = gating
+        self._uncollected: list[str] = []
+        self._crashes = 0
+        self._stopped = False
+
+    @property
+    def is_misconfigured(self) -> bool:
+        return self.exit_code == 2
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._uncollected.append(report.nodeid)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._crashes += str(report.when) == "???"  # how xdist reports a worker's last item
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self._stopped = True
+
+    def settle(self, session: pytest.Session, errors: Sequence[tuple[str, int]]) -> None:
+        self.pytest_status = status = int(session.exitstatus)
+        failed = session.testsfailed - self._crashes - len(self._uncollected)
+        by_maxfail = failed > 0 and (session.shouldfail or session.config.option.maxfail)
+        problems = [(code, message) for message, code in errors]
+        self.is_ours = bool(problems)
+        if self._uncollected and self._gating:
+            where = self._uncollected[0]
+            problems.insert(0, (2, f"Configuration error: {where}: cannot be collected; see above"))
+        if status == pytest.ExitCode.USAGE_ERROR and self._gating:
+            problems.append((2, f"Configuration error: {sys.exception() or 'bad arguments'}"))
+        if failed > 0:
+            problems.append(
+                (1, f"{failed:,} ordinary {'test' if failed == 1 else 'tests'} failed.")
+            )
+        if self._crashes:
+            problems.append((5, "An xdist worker crashed."))
+        if self._stopped and not by_maxfail:
+            self.status = "interrupted"
+            problems.append((5, ""))
+        elif status == pytest.ExitCode.INTERNAL_ERROR or errors:
+            self.status = "failed"
+            problems.append((5, ""))
+        elif status == pytest.ExitCode.NO_TESTS_COLLECTED:
+            problems.append((5, "Nothing was selected."))
+        if status and not problems:
+            problems.append((1, "Another plugin has failed the session."))
+        self.exit_code = worst_exit_code(*(code for code, _ in problems))
+        told = [message for code, message in problems if code == 2][:1]
+        self.problem = (
+            " ".join(told or dict.fromkeys(filter(None, (m for _, m in problems)))) or None
+        )

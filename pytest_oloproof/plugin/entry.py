@@ -1,0 +1,67 @@
+"""What pytest loads. It imports nothing heavy until a suite or an option calls for it.
+
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_oloproof.plugin import activation, hookspecs
+from pytest_oloproof.plugin.options import add_options
+
+if TYPE_CHECKING:
+    from pytest_oloproof.case import Case
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    activation.watch_if_needed(early_config)
+    try:
+        return (yield)
+    except Exception as error:
+        # pytest would exit 4, which under a policy means that a person has to look at cases.
+        if early_config.known_args_namespace.oloproof_policy and hasattr(error, "cause"):
+            from pytest_oloproof.errors import ConfigError
+
+            problem = f"cannot be imported: {type(error.cause).__name__}: {error.cause}"
+            print(ConfigError(problem, file=getattr(error, "path", None)), file=sys.stderr)
+            raise SystemExit(2) from None
+        raise
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "oloproof(dataset=, cases=, system=, suite=, criterion=, group_id=, replicates=): "
+        "make this test's cases a suite that a release policy can gate",
+    )
+    config.pluginmanager.register(activation.Activation(config), activation.NAME)
+
+
+@pytest.fixture
+def output(request: pytest.FixtureRequest) -> Any:
+    """What the suite's system answered for this case."""
+    from pytest_oloproof.plugin.fixtures import system_output
+
+    return system_output(request)
+
+
+@pytest.fixture
+def case(request: pytest.FixtureRequest) -> Case:
+    """The case that this item runs."""
+    from pytest_oloproof.plugin.fixtures import trial_of
+
+    return trial_of(request).case

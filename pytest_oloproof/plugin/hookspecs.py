@@ -1,0 +1,20 @@
+"""The hooks that a conftest.py or another plugin may implement."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_oloproof.evaluators.base import Evaluator
+
+
+@pytest.hookspec
+def pytest_oloproof_evaluators() -> list[type[Evaluator]] | None:
+    """Return evaluator classes, which suite files can then name by their `type`."""
+
+
+@pytest.hookspec
+def pytest_oloproof_verdict(config: pytest.Config, report: dict[str, Any]) -> None:
+    """Hear the verdict, as the JSON report. Called once, also under xdist."""

@@ -1,0 +1,105 @@
+"""What the options ask for, read once. The first fault is kept, to be told at the end."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_oloproof.errors import ConfigError, OloproofError
+from pytest_oloproof.plugin.activation import default_folder
+from pytest_oloproof.plugin.options import SUITE_FILE, named_suite_files
+from pytest_oloproof.policy import Policy
+from pytest_oloproof.project import Project
+from pytest_oloproof.results import Run
+from pytest_oloproof.store.saved import from_saved_text, saved_text
+
+_RERUN_OUTCOMES = {"failed": "missed", "errored": "errored", "pending": "pending"}
+
+
+class Settings:
+    def __init__(self, config: pytest.Config) -> None:
+        self.config, self.option = config, config.option
+        self.error: OloproofError | None = None
+        self.worker: dict[str, Any] | None = getattr(config, "workerinput", None)
+        self.gating = bool(self.option.oloproof_policy)
+        self.dry = any(
+            config.getoption(name, False) for name in ("collectonly", "setuponly", "setupplan")
+        )
+        self.policy = Policy.without_rules()
+        self.baseline: Run | None = None
+        self.rerun: dict[str, list[str]] | None = None  # case ids, by suite
+        self.suite_files = self._suite_files()
+        folder = self.suite_files[0].parent if self.suite_files else default_folder(config)
+        self.project = Project(folder)
+        config.add_cleanup(self.project.close)
+        with self.keeping_error():
+            self._read()
+
+    @contextmanager
+    def keeping_error(self) -> Iterator[None]:
+        """Raising from a hook would end in a traceback, exit 4, or respawning workers."""
+        try:
+            yield
+        except OloproofError as error:
+            self.error = self.error or error
+
+    @property
+    def stops_early(self) -> bool:
+        """A baseline or a shard needs every case."""
+        return self.policy.early_stopping and not (self.option.oloproof_save or self.dry)
+
+    def path(self, given: str) -> Path:
+        return Path(os.path.normpath(self.config.invocation_params.dir / Path(given).expanduser()))
+
+    def briefing(self) -> dict[str, Any]:
+        """What a worker cannot look up, since it may not share the controller's store."""
+        baseline = self.baseline and saved_text(self.baseline)
+        return {"baseline": baseline, "rerun": self.rerun, "error": self.error and str(self.error)}
+
+    def _suite_files(self) -> list[Path]:
+        named = [*(self.option.oloproof_suite or ()), *named_suite_files(self.option)]
+        files = [self.path(each) for each in named]
+        if self.gating and not self.option.oloproof_suite:
+            beside = self.path(self.option.oloproof_policy).with_name(SUITE_FILE)
+            files += filter(Path.is_file, [beside])
+        return list(dict.fromkeys(files))
+
+    def _read(self) -> None:
+        if self.gating:
+            self.policy = Policy.load(self.path(self.option.oloproof_policy))
+        for file in self.suite_files:
+            if not file.is_file():
+                raise ConfigError("there is no such suite file", file=file)
+            if not any(self._finds(argument, file) for argument in self.config.args):
+                self.config.args.append(str(file))
+        if self.worker:
+            briefing = self.worker["oloproof"]
+            self.rerun = briefing.get("rerun")
+            self.baseline = briefing.get("baseline") and from_saved_text(briefing["baseline"])
+            if briefing.get("error"):
+                raise OloproofError(briefing["error"])
+        else:
+            if reference := self.option.oloproof_baseline:
+                self.baseline = self.project.find(reference, self.config.invocation_params.dir)
+            if which := self.option.oloproof_rerun:
+                self.rerun = self._cases_that_were(_RERUN_OUTCOMES[which])
+
+    def _finds(self, argument: str, file: Path) -> bool:
+        """Whether pytest reaches the file already. Naming it twice can drop the other tests."""
+        start = self.path(argument.partition("::")[0])
+        if not file.is_relative_to(start):
+            return False
+        shunned = self.config.getini("norecursedirs")
+        between = file.relative_to(start).parts[:-1]
+        return not any(fnmatch(folder, pattern) for folder in between for pattern in shunned)
+
+    def _cases_that_were(self, outcome: str) -> dict[str, list[str]]:
+        rated = self.project.rated_suites(self.project.find("latest"))
+        return {
+            suite.name: [result.case_id for result in suite.results if result.outcome == outcome]
+            for suite in rated
+        }

@@ -1,0 +1,1 @@
+"""Views of one verdict: terminal, JSON, JUnit, markdown and HTML."""

@@ -1,0 +1,109 @@
+"""The verdict as JSON data, unrounded."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pytest_oloproof.gate.agreement import Agreement
+from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.rules import Decision
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.report import numbers
+from pytest_oloproof.report.advice import advice, problems, remarks
+from pytest_oloproof.report.usage import cache_counts
+
+FORMAT = 1
+
+
+def json_report(verdict: Verdict) -> dict[str, Any]:
+    run = verdict.run
+    gate = {"action": verdict.action, "exit_code": verdict.exit_code}
+    return {
+        "format": FORMAT,
+        "run_id": run.id,
+        "baseline_id": verdict.baseline and verdict.baseline.id,
+        "complete": verdict.complete,
+        "gate": gate if verdict.policy.rules else None,
+        "decisions": [_decision(each, verdict) for each in verdict.decisions],
+        "metrics": [_estimate(each) for each in verdict.metrics],
+        "differences": [_estimate(each) for each in verdict.differences],
+        "slices": [_estimate(each) for each in verdict.slices],
+        "pairings": [asdict(each) | {"paired": len(each.paired)} for each in verdict.pairings],
+        "flips": [each._asdict() for each in verdict.flips],
+        "confusions": [
+            {
+                "suite": each.suite,
+                "name": each.name,
+                "cells": [
+                    {"expected": wanted, "predicted": got, "count": count}
+                    for (wanted, got), count in each.counts.items()
+                ],
+            }
+            for each in verdict.confusions
+        ],
+        "judges": [agreement_data(each) for each in verdict.agreements],
+        "early_stopping": [
+            {"suite": suite.name, "ran": suite.stopped_after, "cases": len(suite.cases)}
+            for suite in run.suites
+            if suite.stopped_after is not None
+        ],
+        "cache": cache_counts(run),
+        "spend": run.spend._asdict(),
+        "problems": problems(verdict),
+        "notes": list(remarks(verdict)),
+    }
+
+
+def agreement_data(measured: Agreement) -> dict[str, Any]:
+    return asdict(measured) | {"rated": measured.rated, "agreed": measured.agreed}
+
+
+def listing_summary(verdict: Verdict) -> dict[str, Any]:
+    """What the history shows of a run without opening it."""
+    headline = next(iter([each.estimate for each in verdict.decisions] or verdict.metrics), None)
+    if headline and headline.baseline_values is not None:  # a trend needs the metric itself
+        study = verdict.studies[headline.suite]
+        headline = study.estimate(headline.metric, study.views[-1], headline.scope)
+    return {
+        "action": verdict.action if verdict.policy.rules else None,
+        "exit_code": verdict.exit_code,
+        "complete": verdict.complete,
+        "systems": list(dict.fromkeys(filter(None, (suite.system for suite in verdict.suites)))),
+        "pending": sum(r.outcome == "pending" for suite in verdict.suites for r in suite.results),
+        "headline": headline
+        and _estimate(headline)
+        | {"text": numbers.pending_range(headline) or numbers.figure_and_bounds(headline)},
+    }
+
+
+def _decision(decision: Decision, verdict: Verdict) -> dict[str, Any]:
+    found = decision.estimate
+    return {
+        "rule": decision.rule.id,
+        "suite": found.suite,
+        "metric": decision.rule.metric,
+        "state": decision.state,
+        "reasons": list(decision.reasons),
+        "blocking": decision.blocking,
+        "requires": numbers.requirement(decision.rule, found),
+        "evidence": _estimate(found),
+        "advice": advice(decision, verdict) or None,
+    }
+
+
+def _estimate(found: Estimate) -> dict[str, Any]:
+    interval = found.interval
+    return {
+        "suite": found.suite,
+        "name": found.metric.name,
+        "kind": found.metric.kind,
+        "scope": found.scope,
+        "estimate": interval.estimate,
+        "lower": interval.lower,
+        "upper": interval.upper,
+        "confidence": found.confidence,
+        **found.counts._asdict(),
+        "passed": found.passed,
+        "clusters": interval.clusters,
+        "method": interval.method,
+        "approximate": interval.approximate,
+    }

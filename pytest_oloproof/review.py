@@ -1,0 +1,183 @@
+"""What a person can do to a stored run. The command and the UI both come here."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_oloproof.case import Case
+from pytest_oloproof.deciding import verdict_as_run
+from pytest_oloproof.errors import ConfigError, listing, suggestion
+from pytest_oloproof.evaluators.registry import BUILT_IN, built_in
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.project import Project, now
+from pytest_oloproof.rating import Rating, applicable, rating_key
+from pytest_oloproof.report.data import listing_summary
+from pytest_oloproof.results import Criterion, Result, Run, SuiteRun
+from pytest_oloproof.store.ratings import change_ratings, ratings_path
+from pytest_oloproof.suite.dataset import DatasetSpec, load_dataset
+from pytest_oloproof.suite.editing import update_cases
+from pytest_oloproof.values import ABSENT, digest, pick, plain
+
+_WITHOUT_TRUTH = ("regex", "json_schema", "test_body")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One criterion's judgment of one output: the thing that is rated."""
+
+    suite: SuiteRun
+    case: Case
+    result: Result
+    criterion: Criterion
+    rating: Rating | None
+
+    @property
+    def judgment(self) -> Judgment:
+        """The evaluator's own."""
+        return self.result.judgments[self.criterion.name]
+
+    @property
+    def key(self) -> str:
+        return rating_key(self.suite.name, self.case, self.criterion, self.result)
+
+
+class Review:
+    def __init__(self, project: Project, run: Run, by: str | None = None) -> None:
+        self._project, self._run, self._by = project, run, by or project.user
+
+    def entries(self, criterion: str | None = None) -> Iterator[Entry]:
+        """Everything that can be rated: a call that failed left nothing to look at."""
+        names = {each.name for suite in self._run.suites for each in suite.criteria}
+        if criterion is not None and criterion not in names:
+            raise ConfigError(f"no criterion `{criterion}`; {suggestion(criterion, names)}")
+        ratings = self._project.ratings(self._run.suites)
+        for suite in self._run.suites:
+            cases, rated = {case.id: case for case in suite.cases}, applicable(suite, ratings)
+            criteria = [each for each in suite.criteria if criterion in (None, each.name)]
+            for result in (each for each in suite.results if each.execution.error is None):
+                for each in (each for each in criteria if each.name in result.judgments):
+                    rating = rated.get((result.case_id, result.replicate, each.name))
+                    yield Entry(suite, cases[result.case_id], result, each, rating)
+
+    def pending(self, criterion: str | None = None) -> list[Entry]:
+        """Replicates with the same output share one rating, so they come once."""
+        entries = self.entries(criterion)
+        waiting = (
+            each for each in entries if each.judgment.status == "pending" and not each.rating
+        )
+        return list({each.key: each for each in waiting}.values())
+
+    def sample(self, size: int, criterion: str | None = None) -> list[Entry]:
+        """A random sample for each model judge. It is the same every time: nobody can redraw."""
+        drawn: dict[tuple[str, str], dict[str, Entry]] = {}
+        for each in sorted(self._judged_by_models(criterion), key=_lot):
+            hand = drawn.setdefault((each.suite.name, each.criterion.name), {})
+            if len(hand) < size:
+                hand.setdefault(each.case.id, each)
+        return [each for hand in drawn.values() for each in hand.values()]
+
+    def rate(
+        self, entries: Iterable[Entry], good: bool, note: str = "", *, blind: bool = False
+    ) -> None:
+        """`blind`: they were drawn by `sample`, and shown without the judge's verdict."""
+        self._record([(each, self._rating(each, good, note, blind)) for each in entries])
+
+    def take_back(self, entries: Iterable[Entry]) -> None:
+        for each in entries:
+            change_ratings(ratings_path(self._project.folder, each.suite), remove=[each.key])
+
+    def import_labels(self, labels: Mapping[str, bool], criterion: str | None = None) -> int:
+        """Take people's labels, by case id, as a blind random sample. Returns how many applied."""
+        entries = [each for each in self._judged_by_models(criterion) if each.case.id in labels]
+        if len(names := {each.criterion.name for each in entries}) > 1:
+            raise ConfigError(
+                f"say which judge the labels are for: {listing(names)}", key="--criterion"
+            )
+        if not entries:
+            raise ConfigError(f"no label is for a case of this run; they begin {listing(labels)}")
+        if len({each.key for each in entries}) > len({each.case.id for each in entries}):
+            raise ConfigError(
+                "a case has several outputs, and a label does not say which it is for"
+            )
+        self._record(
+            [(each, self._rating(each, labels[each.case.id], "", True)) for each in entries]
+        )
+        return len({each.key for each in entries})
+
+    def accept_output(self, entry: Entry, *, whole_group: bool = False) -> list[str]:
+        """Make the output the ground truth, and rate it Good. Returns the ids that changed."""
+        folder = (self._project.folder / entry.suite.source).parent
+        for spec in map(DatasetSpec.model_validate, entry.suite.datasets):
+            rows = {case.id: case for case in load_dataset(spec, folder)}
+            if (row := rows.get(entry.case.id)) and plain(row.input) == entry.case.input:
+                chosen = (
+                    [each for each in rows.values() if each.unit == row.unit]
+                    if whole_group
+                    else [row]
+                )
+                changes = {each.id: {"expected": _as_truth(entry, each)} for each in chosen}
+                update_cases(spec, folder, changes)
+                self.rate([entry], True, "accepted as ground truth")
+                return list(changes)
+        raise ConfigError(f"`{entry.case.id}` is not a row of a data set file as it is now")
+
+    def verdict(self) -> Verdict:
+        """The run's verdict with the ratings so far, which the history then shows."""
+        verdict = verdict_as_run(self._project, self._run)
+        if self._project.has_store:
+            self._project.runs.summarize(self._run.id, listing_summary(verdict))
+        return verdict
+
+    def _judged_by_models(self, criterion: str | None) -> list[Entry]:
+        entries = [each for each in self.entries(criterion) if each.criterion.is_model_judge]
+        if not entries:
+            raise ConfigError("this run has no model judge to measure")
+        return [each for each in entries if each.judgment.status == "observed"]
+
+    def _rating(self, entry: Entry, good: bool, note: str, blind: bool) -> Rating:
+        # Rating it again must not take a disagreement out of the sample.
+        sampled = blind or bool(entry.rating and entry.rating.judge)
+        return Rating(
+            suite=entry.suite.name,
+            case=entry.case.id,
+            criterion=entry.criterion.name,
+            rating="good" if good else "bad",
+            note=note or None,
+            by=self._by,
+            at=now(),
+            key=entry.key,
+            judge=digest(entry.criterion.definition) if sampled else None,
+            judge_passed=entry.judgment.passed if sampled else None,
+            group=entry.case.group_id if sampled else None,
+        )
+
+    def _record(self, rated: list[tuple[Entry, Rating]]) -> None:
+        for suite in self._run.suites:
+            if ratings := [rating for entry, rating in rated if entry.suite is suite]:
+                change_ratings(ratings_path(self._project.folder, suite), add=ratings)
+
+
+def _lot(entry: Entry) -> str:
+    return digest(entry.criterion.question, entry.case.id, entry.result.replicate)
+
+
+def _as_truth(entry: Entry, row: Case) -> Any:
+    """The row's expected value, with the output's judged field where the evaluator looks."""
+    options = dict(entry.criterion.definition)
+    kind = options.pop("type")
+    value = pick(entry.result.execution.output, options.get("field"))
+    if value is ABSENT or value is None or kind in _WITHOUT_TRUTH:
+        raise ConfigError(f"`{entry.criterion.name}` has no ground truth that this output could be")
+    path = built_in(kind).model_validate(options).expected_path(row) if kind in BUILT_IN else None
+    return _with(plain(row.expected), path.split(".") if path else [], value)
+
+
+def _with(whole: Any, steps: list[str], value: Any) -> Any:
+    if not steps:
+        return value
+    step, *rest = steps
+    if isinstance(whole, list) and step.isdecimal() and (at := int(step)) < len(whole):
+        return [*whole[:at], _with(whole[at], rest, value), *whole[at + 1 :]]
+    fields = whole if isinstance(whole, dict) else {}
+    return {**fields, step: _with(fields.get(step), rest, value)}

@@ -1,0 +1,252 @@
+"""One suite's calls to its system and its judges."""
+
+import copy
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Literal
+
+from pytest_oloproof.errors import listing
+from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.evaluators.judging import checked, foregone, judge
+from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.results import Execution
+from pytest_oloproof.running.trial import Trial
+from pytest_oloproof.running.workshop import Workshop
+from pytest_oloproof.store import codec
+from pytest_oloproof.store.calls import Calls
+from pytest_oloproof.store.generations import Fingerprint
+from pytest_oloproof.suite.options import Concurrency
+from pytest_oloproof.suite.suite import Suite
+from pytest_oloproof.systems.budget import cost_of
+from pytest_oloproof.systems.failures import CallFailed
+from pytest_oloproof.systems.identity import Identity
+from pytest_oloproof.systems.job import Job, Reply
+from pytest_oloproof.systems.limits import Pace
+from pytest_oloproof.systems.loop import resolved
+from pytest_oloproof.systems.paid import PaidCalls
+from pytest_oloproof.systems.system import System
+from pytest_oloproof.systems.usage import Usage, report_usage_in, reported
+from pytest_oloproof.values import ABSENT, digest, pick, plain
+
+Freshness = Literal["cached", "whole", "subset"]
+
+_LOW_WATER = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """The project's own fixtures that apply to a suite's calls."""
+
+    modules: Mapping[str, list[Path]] = field(default_factory=dict)
+    per_case: tuple[str, ...] = ()  # a call made ahead would outrun these
+    first: tuple[str, ...] = ()  # all that must be set up before the call
+
+
+class Runner:
+    workshop: Workshop  # given once all suites are known
+
+    def __init__(self, suite: Suite, surroundings: Surroundings, concurrency: int | None) -> None:
+        self.suite, self.surroundings = suite, surroundings
+        given = suite.options.concurrency
+        self.concurrency = given or Concurrency()
+        if concurrency:
+            self.concurrency = self.concurrency.model_copy(update={"system": concurrency})
+        self.in_step = bool(surroundings.per_case) and not (given or concurrency)
+        self.judges = {name: each for name, each in suite.evaluators.items() if each.paid}
+        self.freshness: Freshness = "cached"
+        self.cautious = False  # the session may stop at any item, so little is paid for ahead
+        self.seed = ""
+        self.identity: Identity | None = None
+        self._foreseen: list[Trial] = []
+        self._wanted = 0
+        self._asking = threading.Lock()
+
+    def current_identity(self) -> Identity:
+        """Where the test makes its own output, its module is the system."""
+        source = self.suite.source
+        system = self.suite.system or System(name="", folder=source.parent, modules=(source,))
+        return Identity(system, self.surroundings.modules, self.workshop.watch)
+
+    def look_ahead(self, trial: Trial, upcoming: Callable[[], Iterable[Trial]]) -> None:
+        """Start the calls of this trial and of those that come straight after it."""
+        system = self.suite.system
+        if system is None:
+            return
+        if trial.position is None or len(self._foreseen) - trial.position < _LOW_WATER:
+            self._foresee(system, [t for t in (trial, *upcoming()) if t.position is None])
+        window = 0 if self.in_step else self.concurrency.system if self.cautious else sys.maxsize
+        end = min(len(self._foreseen), (trial.position or 0) + window)
+        for ahead in self._foreseen[self._wanted : end]:
+            self._start(ahead)
+        self._wanted = max(self._wanted, end)
+
+    def is_ready(self, trial: Trial) -> bool:
+        """Whether the trial can be finished without waiting for a call."""
+        call = trial.call
+        answered = trial.position is not None and (call is None or isinstance(call.outcome, Reply))
+        return answered and not self.judges
+
+    def execution(self, trial: Trial) -> Execution:
+        """Raises NotCalled if the run was halted first."""
+        if trial.execution is None and (system := self.suite.system):
+            if trial.position is None:
+                self._foresee(system, [trial])
+            if trial.call:
+                reply = self._system_calls.reply(trial.call)
+                trial.execution = self.executed(
+                    reply.value, reply.error, reply.latency_ms, reply.usages
+                )
+                trial.origin = "cached" if reply.cached else "called"
+            else:
+                trial.execution, trial.origin = _recorded(system, trial), "recorded"
+        return trial.execution or Execution()
+
+    def judgment(self, trial: Trial, evaluator: Evaluator) -> Judgment:
+        name, execution = evaluator.criterion, self.execution(trial)
+        if name in trial.judgments:
+            return trial.judgments[name]
+        if not evaluator.paid:
+            judgment = judge(evaluator, trial.case, execution)
+        elif (settled := foregone(evaluator, trial.case, execution)) is not None:
+            judgment = settled
+        else:
+            self._ask_judges(trial, execution)
+            reply = self._judge_calls[name].reply((trial.verdicts or {})[name])
+            trial.cached_judgments += reply.cached
+            judgment = (
+                Judgment.missing(reply.error) if reply.error else codec.judgment_from(reply.value)
+            )
+        trial.judgments[name] = judgment
+        return judgment
+
+    def executed(
+        self, output: Any, error: str | None, latency_ms: float | None, usages: Sequence[Usage]
+    ) -> Execution:
+        if not usages:
+            return Execution(output, error, latency_ms)
+        costs = [cost_of(usage, self.suite.options.pricing) for usage in usages]
+        return Execution(
+            output,
+            error,
+            latency_ms,
+            sum(usage.input_tokens for usage in usages),
+            sum(usage.output_tokens for usage in usages),
+            None if None in costs else sum(filter(None, costs)),
+        )
+
+    def _foresee(self, system: System, trials: list[Trial]) -> None:
+        if not trials:
+            return
+        self.identity = self.identity or self.current_identity()
+        self._judge_calls  # noqa: B018  # opened here, since listeners run on other threads
+        work = partial(_call, system)
+        for trial in trials:
+            trial.position = len(self._foreseen)
+            self._foreseen.append(trial)
+            if system.call:
+                key = digest(trial.case.id, plain(trial.case.input), trial.replicate)
+                trial.call = self._system_calls.foresee(Job(key, work, trial.case.input))
+        if system.call:
+            self._system_calls.look_up()
+
+    def _start(self, trial: Trial) -> None:
+        if trial.position is None or self.suite.system is None:
+            return
+        if (call := trial.call) is None:
+            if self.judges:
+                self._ask_judges(trial, _recorded(self.suite.system, trial))
+            return
+        if self.judges:
+            call.listener = partial(self._pass_to_judges, trial)
+            self._pass_to_judges(trial, call)
+        self._system_calls.want(call)
+
+    def _pass_to_judges(self, trial: Trial, call: Job) -> None:
+        if isinstance(reply := call.outcome, Reply) and trial.call is call:
+            self._ask_judges(trial, Execution(reply.value, reply.error))
+
+    def _ask_judges(self, trial: Trial, execution: Execution) -> None:
+        with self._asking:
+            if trial.verdicts is not None:
+                return
+            verdicts, case = {}, trial.case
+            for name, evaluator in self.judges.items():
+                if foregone(evaluator, case, execution) is None:
+                    value, calls = pick(execution.output, evaluator.field), self._judge_calls[name]
+                    key = digest(plain(case.input), plain(case.expected), value)
+                    verdicts[name] = calls.foresee(
+                        Job(key, partial(_grade, evaluator), (case, value))
+                    )
+                    calls.want(verdicts[name])
+            trial.verdicts = verdicts
+
+    @cached_property
+    def _system_calls(self) -> PaidCalls:
+        workshop, system, identity = self.workshop, self.suite.system, self.identity
+        assert system is not None
+        assert identity is not None
+        fingerprint, fresh = identity.fingerprint(), self.freshness == "whole"
+        generation = workshop.generations.open(fingerprint, fresh=fresh, seed=self.seed)
+        workshop.opened.append(generation.id)
+        if generation.changes and system.cache:
+            changed = listing(generation.changes)
+            workshop.notes.append(f"The cache of {system.name} was dropped: {changed} changed.")
+        if self.in_step:
+            workshop.notes.append(
+                f"{self.suite.name} is called one case at a time, in step with "
+                f"{listing(self.surroundings.per_case)}. Set `concurrency` to call ahead."
+            )
+        rate = system.requests_per_minute
+        paid = PaidCalls(
+            Calls(workshop.project.database, generation.id),
+            workshop.pool(self.suite, "system", self.concurrency.system),
+            workshop.secrets,
+            timeout_s=system.timeout_s,
+            pace=Pace(rate, workshop.share) if rate else None,
+            reuse=self.freshness != "subset",
+            files_used=identity.files_used,
+        )
+        return workshop.keep(paid)
+
+    @cached_property
+    def _judge_calls(self) -> dict[str, PaidCalls]:
+        if not self.judges:
+            return {}
+        workshop, calls = self.workshop, {}
+        pool = workshop.pool(self.suite, "judge", self.concurrency.judge)
+        for name, evaluator in self.judges.items():
+            fingerprint = Fingerprint(digest(evaluator.definition()), {}, True, str, {})
+            stored = Calls(workshop.project.database, workshop.generations.open(fingerprint).id)
+            paid = PaidCalls(stored, pool, workshop.secrets, timeout_s=_timeout_of(evaluator))
+            calls[name] = workshop.keep(paid)
+        return calls
+
+
+def _call(system: System, given: Any) -> Any:
+    assert system.call is not None
+    output = plain(resolved(system.call(copy.deepcopy(given)), system.timeout_s))
+    if not reported.get():
+        report_usage_in(output)
+    return output
+
+
+def _grade(evaluator: Evaluator, graded: tuple[Any, Any]) -> Any:
+    answer = resolved(evaluator.judge(*graded), _timeout_of(evaluator))
+    judgment = checked(answer, evaluator.score_range)
+    if judgment.status == "missing":  # which must not be cached
+        raise CallFailed(judgment.explanation)
+    return codec.judgment_row(judgment)
+
+
+def _timeout_of(evaluator: Evaluator) -> float:
+    return float(getattr(evaluator, "timeout_s", 120))
+
+
+def _recorded(system: System, trial: Trial) -> Execution:
+    outputs = (system.recorded or {}).get(trial.case.id, ())
+    output = outputs[trial.replicate] if trial.replicate < len(outputs) else ABSENT
+    return Execution(error="No output was recorded") if output is ABSENT else Execution(output)

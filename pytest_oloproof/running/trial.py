@@ -1,0 +1,41 @@
+"""One replicate of one case, on its way to a result."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from pytest_oloproof.case import Case
+from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.results import Execution, Origin, Result
+from pytest_oloproof.systems.job import Job
+
+if TYPE_CHECKING:
+    from pytest_oloproof.running.runner import Runner
+
+
+@dataclass(slots=True, eq=False)
+class Trial:
+    runner: "Runner"
+    case: Case
+    replicate: int
+    position: int | None = None  # among the trials that its runner has foreseen
+    call: Job | None = None
+    verdicts: dict[str, Job] | None = None  # the calls to its judges
+    execution: Execution | None = None
+    origin: Origin = "called"
+    judgments: dict[str, Judgment] = field(default_factory=dict)
+    cached_judgments: int = 0
+
+    def harvest(self) -> Result:
+        """The result. The trial lets go of it, and starts afresh if its item is run again."""
+        execution = self.execution or Execution()
+        result = Result(
+            self.case.id,
+            self.replicate,
+            execution,
+            self.judgments,
+            self.origin,
+            self.cached_judgments,
+        )
+        self.position = self.call = self.verdicts = self.execution = None
+        self.judgments, self.cached_judgments = {}, 0
+        return result

@@ -1,0 +1,1 @@
+"""What outlives a run: results, paid calls, saved files and ratings."""

@@ -1,0 +1,147 @@
+"""Which cached calls still hold.
+
+A generation is the calls of one system while nothing that could change them has changed.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pytest_oloproof.store.database import Database
+from pytest_oloproof.values import compact, digest
+
+_RESUMABLE_S = 3600
+_DAY_S = 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    """A system as it is now."""
+
+    lineage: str  # what stays the same from one generation to the next
+    identity: Mapping[str, str]  # a label for each thing that makes it, with a digest
+    lasting: bool  # False: its calls serve only to finish an interrupted run
+    file_digest: Callable[[str], str]
+    read_so_far: Mapping[str, float]  # files, with the time at which each last changed
+
+    def seed(self, also_read: Collection[str] = ()) -> str:
+        files = {path: self.file_digest(path) for path in {*self.read_so_far, *also_read}}
+        return digest(self.identity, files)
+
+
+class Generation(NamedTuple):
+    id: int
+    changes: tuple[str, ...] = ()  # why the one before it no longer holds
+
+
+class _Stored(NamedTuple):
+    id: int
+    identity: str
+    seed: str
+    session: str
+    created: float
+    used: float
+    lasting: bool
+
+
+class Generations:
+    def __init__(self, database: Database, session: str) -> None:
+        self._database = database
+        self._session = session  # the same for all workers of one run
+
+    def open(self, system: Fingerprint, *, fresh: bool = False, seed: str = "") -> Generation:
+        """The generation that still holds, or else a new one."""
+        with self._database.writing() as connection:
+            known = _known(connection, system)
+            if stored := self._holding(connection, known, system, fresh):
+                connection.execute(
+                    "UPDATE generations SET used = ? WHERE id = ?", (time.time(), stored.id)
+                )
+                return Generation(stored.id)
+            seed = seed or _next_seed(connection, known, system)
+            created = connection.execute(
+                "INSERT INTO generations VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?5, ?6)",
+                (system.lineage, _text(system), seed, self._session, time.time(), system.lasting),
+            )
+            earlier = known and known[0].session != self._session
+            changes = _changes(connection, known[0], system) if earlier else []
+        return Generation(created.lastrowid or 0, tuple(changes))
+
+    def seed(self, system: Fingerprint) -> str:
+        """What stays the same through a generation, and differs in the next."""
+        with self._database.reading() as connection:
+            known = _known(connection, system)
+            stored = self._holding(connection, known, system, fresh=False)
+            return stored.seed if stored else _next_seed(connection, known, system)
+
+    def close(self, ids: Collection[int]) -> None:
+        """Forget the calls that were kept only in case the run was interrupted."""
+        if ids:
+            self._drop("NOT lasting AND id IN (SELECT value FROM json_each(?))", compact(list(ids)))
+
+    def prune(self, days: float) -> None:
+        self._drop("used < ?", time.time() - days * _DAY_S)
+
+    def _holding(
+        self, connection: sqlite3.Connection, known: list[_Stored], system: Fingerprint, fresh: bool
+    ) -> _Stored | None:
+        identity = _text(system)
+        # Newest first, since a refresh supersedes the generation before it.
+        for stored in sorted(known, reverse=True):
+            if stored.identity != identity or stored.lasting != system.lasting:
+                continue
+            if stored.session == self._session:
+                return stored
+            lapsed = not system.lasting and time.time() - stored.used > _RESUMABLE_S
+            if not (fresh or lapsed or _changes(connection, stored, system)):
+                return stored
+        return None
+
+    def _drop(self, condition: str, argument: object) -> None:
+        with self._database.writing() as connection:
+            connection.execute(f"DELETE FROM generations WHERE {condition}", (argument,))
+            for table in ("calls", "reads", "claims"):
+                connection.execute(
+                    f"DELETE FROM {table} WHERE generation NOT IN (SELECT id FROM generations)"
+                )
+
+
+def _text(system: Fingerprint) -> str:
+    return compact(dict(sorted(system.identity.items())))
+
+
+def _known(connection: sqlite3.Connection, system: Fingerprint) -> list[_Stored]:
+    """The system's generations, the last used first."""
+    rows = connection.execute(
+        """SELECT id, identity, seed, session, created, used, lasting FROM generations
+        WHERE lineage = ? ORDER BY used DESC""",
+        (system.lineage,),
+    )
+    return [_Stored(*row) for row in rows]
+
+
+def _next_seed(connection: sqlite3.Connection, known: list[_Stored], system: Fingerprint) -> str:
+    return system.seed(_reads(connection, known[0].id) if known else ())
+
+
+def _reads(connection: sqlite3.Connection, generation: int) -> dict[str, str]:
+    return dict(
+        connection.execute("SELECT path, digest FROM reads WHERE generation = ?", (generation,))
+    )
+
+
+def _changes(connection: sqlite3.Connection, stored: _Stored, system: Fingerprint) -> list[str]:
+    before, now = json.loads(stored.identity), system.identity
+    reads = _reads(connection, stored.id)
+    changed = {label for label in {*before, *now} if before.get(label) != now.get(label)}
+    changed |= {path for path, was in reads.items() if system.file_digest(path) != was}
+    # A file that the generation never saw can be part of it only if it is older.
+    changed |= {
+        path
+        for path, changed_at in system.read_so_far.items()
+        if path not in reads and changed_at > stored.created
+    }
+    return sorted(changed)

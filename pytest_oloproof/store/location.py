@@ -1,0 +1,12 @@
+"""Where a project's store is. The plugin asks at every start, so this imports nothing."""
+
+from pathlib import Path
+
+
+def store_path(folder: Path) -> Path:
+    return folder / ".oloproof" / "pytest.sqlite"
+
+
+def nearest_project(start: Path) -> Path:
+    """The nearest folder at or above `start` that has a store, or else `start`."""
+    return next((each for each in (start, *start.parents) if store_path(each).exists()), start)

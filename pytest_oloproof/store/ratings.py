@@ -1,0 +1,48 @@
+"""People's ratings: a JSON line each, sorted, in a file beside the suite that is made for git."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.files.atomic import locked, write_atomically
+from pytest_oloproof.files.text import read_text
+from pytest_oloproof.rating import Rating
+from pytest_oloproof.results import SuiteRun
+
+
+def ratings_path(folder: Path, suite: SuiteRun) -> Path:
+    return (folder / suite.source).with_suffix(".ratings.jsonl")
+
+
+def load_ratings(path: Path) -> dict[str, Rating]:
+    """By key. Where a merge left two lines for one output, the later rating holds."""
+    if not path.exists():
+        return {}
+    lines = enumerate(read_text(path).split("\n"), start=1)
+    ratings = [_rating(line, path, number) for number, line in lines if line.strip()]
+    return {rating.key: rating for rating in sorted(ratings, key=lambda rating: rating.at)}
+
+
+def change_ratings(path: Path, add: Iterable[Rating] = (), remove: Iterable[str] = ()) -> None:
+    with locked(path):
+        ratings = load_ratings(path) | {rating.key: rating for rating in add}
+        for key in remove:
+            ratings.pop(key, None)
+        ordered = sorted(ratings.values(), key=lambda r: (r.suite, r.case, r.criterion, r.key))
+        write_atomically(path, "".join(map(_line, ordered)).encode(errors="backslashreplace"))
+
+
+def _line(rating: Rating) -> str:
+    given = {name: value for name, value in asdict(rating).items() if value is not None}
+    return json.dumps(given, ensure_ascii=False) + "\n"
+
+
+def _rating(line: str, path: Path, number: int) -> Rating:
+    try:
+        return Rating(**json.loads(line))
+    except (ValueError, TypeError, RecursionError) as error:
+        merging = line.startswith(("<<<<<<<", "=======", ">>>>>>>"))
+        problem = "a merge conflict: keep the lines of both sides" if merging else "not a rating"
+        raise ConfigError(problem, file=path, line=number) from error

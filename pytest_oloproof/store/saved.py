@@ -1,0 +1,73 @@
+"""A run as one portable file: JSON, a line for each case and result, so that git can diff it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.files.atomic import write_atomically
+from pytest_oloproof.files.text import read_text
+from pytest_oloproof.results import Run, SuiteRun
+from pytest_oloproof.store import codec
+from pytest_oloproof.values import compact
+
+FORMAT = 1
+_MARK = "pytest_oloproof_run"
+
+
+def save_run(run: Run, path: Path) -> None:
+    write_atomically(path, saved_text(run).encode())
+
+
+def load_saved(path: Path) -> Run:
+    return from_saved_text(read_text(path), path)
+
+
+def saved_text(run: Run) -> str:
+    suites = ",\n".join(map(_suite_text, run.suites))
+    header = compact(codec.run_header(run))
+    return f'{{"{_MARK}":{FORMAT},\n"run":{header},\n"suites":[\n{suites}]}}\n'
+
+
+def from_saved_text(text: str, path: Path | None = None) -> Run:
+    try:
+        data = json.loads(text)
+        if data[_MARK] != FORMAT:
+            raise ConfigError(
+                f"this saved run has format {data[_MARK]}; upgrade pytest-oloproof", file=path
+            )
+        suites = [
+            codec.suite_from(each["suite"], each["cases"], each["results"])
+            for each in data["suites"]
+        ]
+        for suite in suites:
+            _check_results(suite)
+        return codec.run_from(data["run"], suites)
+    except json.JSONDecodeError as error:
+        problem = f"not a whole saved run ({error.msg})"
+        raise ConfigError(problem, file=path, line=error.lineno) from error
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise ConfigError("not a run as --oloproof-save writes it", file=path) from error
+
+
+def _suite_text(suite: SuiteRun) -> str:
+    cases = _lines(codec.case_row(case) for case in suite.cases)
+    results = _lines(codec.result_row(result, details=False) for result in suite.results)
+    header = compact(codec.suite_header(suite))
+    return f'{{"suite":{header},\n"cases":[\n{cases}],\n"results":[\n{results}]}}'
+
+
+def _lines(rows: Iterator[Any]) -> str:
+    return ",\n".join(map(compact, rows))
+
+
+def _check_results(suite: SuiteRun) -> None:
+    planned = {case.id for case in suite.cases}
+    answered = {
+        (result.case_id, result.replicate)
+        for result in suite.results
+        if result.case_id in planned and 0 <= result.replicate < suite.replicates
+    }
+    if len(answered) != len(suite.results) or len(planned) != len(suite.cases):
+        raise ValueError("the results do not fit the cases")

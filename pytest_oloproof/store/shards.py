@@ -1,0 +1,59 @@
+"""Merging runs that each did part of one plan."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.results import Run, Spend, SuiteRun
+
+
+def merged(named: Sequence[tuple[str, Run]]) -> Run:
+    """Each has its file's name. A lost one leaves cases unanswered, so the run is partial."""
+    (first_name, first), shards = named[0], [shard for _, shard in named]
+    suites: dict[str, SuiteRun] = {}
+    for name, shard in named:
+        try:
+            if shard.commit != first.commit:
+                raise ConfigError(f"it was run on another commit than {first_name}")
+            for suite in shard.suites:
+                suites[suite.name] = (
+                    _joined(suites[suite.name], suite) if suite.name in suites else suite
+                )
+        except ConfigError as error:
+            raise ConfigError(error.problem, file=name, key="shard") from None
+    unfinished = [shard.status for shard in shards if shard.status != "finished"]
+    return replace(
+        first,
+        id="+".join(shard.id for shard in shards),
+        status=unfinished[0] if unfinished else "finished",
+        # What one shard left out was another's to run, whatever the policy lets go.
+        suites=tuple(replace(suite, unselected=()) for suite in suites.values()),
+        spend=reduce(Spend.plus, (shard.spend for shard in shards)),
+        notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
+    )
+
+
+def _joined(ours: SuiteRun, theirs: SuiteRun) -> SuiteRun:
+    if ours.looks or theirs.looks:
+        raise ConfigError("a run with early stopping cannot be a shard")
+    for part in ("cases", "criteria", "replicates", "metrics", "system"):
+        if getattr(ours, part) != getattr(theirs, part):
+            raise ConfigError(f"`{ours.name}` differs from the other shards in its {part}")
+    if ours.identity and theirs.identity and ours.identity != theirs.identity:
+        changed = {label for label, _ in ours.identity.items() ^ theirs.identity.items()}
+        raise ConfigError(
+            f"it ran another system than the other shards: {listing(sorted(changed))}"
+        )
+    # Each shard has seen only the files that its own cases made the system read.
+    if changed := {path for path, was in ours.reads.items() if theirs.reads.get(path, was) != was}:
+        raise ConfigError(f"it read another {listing(sorted(changed))} than the other shards")
+    answered = {(result.case_id, result.replicate) for result in ours.results}
+    if doubled := [r.case_id for r in theirs.results if (r.case_id, r.replicate) in answered]:
+        raise ConfigError(f"another shard has run these cases too: {listing(doubled)}")
+    return replace(
+        ours,
+        results=ours.results + theirs.results,
+        identity=ours.identity or theirs.identity,
+        reads={**ours.reads, **theirs.reads},
+    )

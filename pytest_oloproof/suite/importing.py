@@ -1,0 +1,77 @@
+"""Finding the user's code."""
+
+import functools
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pytest_oloproof.errors import ConfigError, shown_path, suggestion
+from pytest_oloproof.systems.reads import is_library
+
+
+def imported(target: str, folder: Path) -> tuple[Callable[[Any], Any], Path | None]:
+    """The callable that `module:attr` names, as seen from `folder`, and its module's file."""
+    module_name, _, attribute = target.partition(":")
+    _put_first(folder)
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        problem = f"cannot import `{module_name}`: {type(error).__name__}: {error}{_place(error)}"
+        raise ConfigError(problem, key="callable") from None
+    found: Any = module
+    for step in attribute.split("."):
+        if not hasattr(found, step):
+            public = [name for name in dir(found) if not name.startswith("_")]
+            problem = f"`{module_name}` has no `{step}`; {suggestion(step, public)}"
+            raise ConfigError(problem, key="callable")
+        found = getattr(found, step)
+    if not callable(found):
+        raise ConfigError(f"`{target}` is not callable", key="callable")
+    return found, _file_of(module)
+
+
+def modules_of(function: Any) -> list[Path]:
+    """The files that define a callable, through partials, decorators and instances."""
+    if isinstance(function, functools.partial):
+        return modules_of(function.func)
+    layers = [inspect.unwrap(function), function, getattr(function, "__self__", None)]
+    files = (_file_of(sys.modules.get(getattr(each, "__module__", None) or "")) for each in layers)
+    return list(dict.fromkeys(filter(None, files)))
+
+
+def importable_name(function: Any) -> str | None:
+    """None for a lambda, a closure or an instance, which its module's source does not define."""
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    name = getattr(function, "__qualname__", "")
+    return name if getattr(module, name, None) is function else None
+
+
+def _file_of(module: object) -> Path | None:
+    file = getattr(module, "__file__", None)
+    return Path(file) if file else None
+
+
+def _put_first(folder: Path) -> None:
+    """Two suites may each have an `app.py`, and each must get its own."""
+    if sys.path[:1] != [str(folder)]:
+        sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    local = {path.stem for path in folder.glob("*.py")} - {"conftest"}
+    local |= {path.parent.name for path in folder.glob("*/*.py")}
+    for name, module in list(sys.modules.items()):
+        top_level = name.partition(".")[0]
+        file = _file_of(module) if top_level in local else None
+        if file is None or is_library(str(file)):
+            continue
+        if file != folder / f"{top_level}.py" and not file.is_relative_to(folder / top_level):
+            del sys.modules[name]
+
+
+def _place(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not is_library(frame.filename)]
+    return f" ({shown_path(own[-1].filename)}:{own[-1].lineno})" if own else ""

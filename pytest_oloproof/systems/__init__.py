@@ -1,0 +1,1 @@
+"""Calling what is under test, and knowing when an earlier call still holds."""
