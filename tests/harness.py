@@ -102,7 +102,7 @@ class Workspace:
         return path
 
     def suite(self, cases, app=ECHO_APP, **keys):
-        """Write oloproof.yaml, its data set and its app. `cases` are rows, or letters for `rows`."""
+        """oloproof.yaml, its data set and its app. `cases` are rows, or letters for `rows`."""
         self.write("cases.jsonl", rows(cases) if isinstance(cases, str) else cases)
         self.write("app.py", app)
         suite = {

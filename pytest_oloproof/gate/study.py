@@ -110,10 +110,9 @@ class Study:
             rows[self.table.rows(self.pairing.paired)] = self.baseline.rows(self.pairing.paired)
         return rows
 
-    def _largest_group(self, metric: Metric, scope: str | None) -> int | None:
+    def _largest_group(self, metric: Metric, scope: str | None) -> int:
         whole = metric.read(self.table, self.table.within(self.everything.rows, scope))
-        if whole.groups is None:
-            return None
+        assert whole.groups is not None
         applies = (whole.status >= OBSERVED).any(axis=1)
         return int(np.bincount(whole.groups[applies]).max(initial=1))
 

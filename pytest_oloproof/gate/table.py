@@ -39,7 +39,7 @@ class Column:
     numbers: NDArray[np.float64]
     status: NDArray[np.int8]
     groups: Rows | None
-    largest_group: int | None = None  # of the whole suite, where these are an early look
+    largest_group: int = 1  # of the whole suite, where these are an early look
 
     def take(self, rows: Rows) -> "Column":
         groups = None if self.groups is None else self.groups[rows]
