@@ -101,7 +101,7 @@ def _covered(
 def _brief(runner: Runner, plan: SuiteRun, settings: Settings, workshop: Workshop) -> None:
     runner.workshop = workshop
     runner.cautious = bool(settings.option.maxfail or settings.option.usepdb)
-    if settings.rerun is not None:
+    if settings.option.oloproof_rerun:
         runner.freshness = "subset"
     elif settings.option.oloproof_refresh:
         runner.freshness = "subset" if plan.unselected else "whole"

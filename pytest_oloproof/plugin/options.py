@@ -36,6 +36,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "choices": ("failed", "errored", "pending"),
         "help": "call the system afresh on just those cases of the latest run",
     },
+    "cases": {"metavar": "PATH", "help": "run only the cases in this JSON list of ids"},
     "concurrency": {"metavar": "N", "type": _positive, "help": "system calls in flight, in all"},
     "shard": {"metavar": "K/N", "type": _shard, "help": "run the Kth of N parts of each suite"},
 }

@@ -8,14 +8,14 @@ from itertools import chain
 import pytest
 
 from pytest_oloproof.plugin.fixtures import TRIAL
-from pytest_oloproof.plugin.settings import Settings
+from pytest_oloproof.plugin.settings import ANY_SUITE, Settings
 from pytest_oloproof.results import SuiteRun
 from pytest_oloproof.running.trial import Trial
 
 
 def select(items: list[pytest.Item], plans: Mapping[str, SuiteRun], settings: Settings) -> None:
-    """Deselect the cases that `--oloproof-rerun` and `--oloproof-shard` leave out."""
-    if settings.rerun is None and not settings.option.oloproof_shard:
+    """Deselect the cases that `--oloproof-rerun`, `-cases` and `-shard` leave out."""
+    if settings.chosen is None and not settings.option.oloproof_shard:
         return
     chosen = {name: _chosen(plan, settings) for name, plan in plans.items()}
     kept: list[pytest.Item] = []
@@ -75,7 +75,9 @@ def _chosen(plan: SuiteRun, settings: Settings) -> set[str]:
     index, count = settings.option.oloproof_shard or (1, 1)
     units = sorted(plan.units().items())[index - 1 :: count]
     ids = {case_id for _, unit in units for case_id in unit}
-    return ids if settings.rerun is None else ids.intersection(settings.rerun.get(plan.name, ()))
+    if (chosen := settings.chosen) is None:
+        return ids
+    return ids.intersection(chosen.get(plan.name, chosen.get(ANY_SUITE, ())))
 
 
 def _ranks(plan: SuiteRun) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """What the options ask for, read once. The first fault is kept, to be told at the end."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 import pytest
 
 from pytest_oloproof.errors import ConfigError, OloproofError
+from pytest_oloproof.files.text import read_text
 from pytest_oloproof.plugin.activation import default_folder
 from pytest_oloproof.plugin.options import SUITE_FILE, named_suite_files
 from pytest_oloproof.policy import Policy
@@ -17,6 +19,7 @@ from pytest_oloproof.project import Project
 from pytest_oloproof.results import Run
 from pytest_oloproof.store.saved import from_saved_text, saved_text
 
+ANY_SUITE = ""
 _RERUN_OUTCOMES = {"failed": "missed", "errored": "errored", "pending": "pending"}
 
 
@@ -31,7 +34,7 @@ class Settings:
         )
         self.policy = Policy.without_rules()
         self.baseline: Run | None = None
-        self.rerun: dict[str, list[str]] | None = None  # case ids, by suite
+        self.chosen: dict[str, list[str]] | None = None  # case ids, by suite or for ANY_SUITE
         self.suite_files = self._suite_files()
         folder = self.suite_files[0].parent if self.suite_files else default_folder(config)
         self.project = Project(folder)
@@ -58,7 +61,7 @@ class Settings:
     def briefing(self) -> dict[str, Any]:
         """What a worker cannot look up, since it may not share the controller's store."""
         baseline = self.baseline and saved_text(self.baseline)
-        return {"baseline": baseline, "rerun": self.rerun, "error": self.error and str(self.error)}
+        return {"baseline": baseline, "chosen": self.chosen, "error": self.error and str(self.error)}
 
     def _suite_files(self) -> list[Path]:
         named = [*(self.option.oloproof_suite or ()), *named_suite_files(self.option)]
@@ -78,7 +81,7 @@ class Settings:
                 self.config.args.append(str(file))
         if self.worker:
             briefing = self.worker["oloproof"]
-            self.rerun = briefing.get("rerun")
+            self.chosen = briefing.get("chosen")
             self.baseline = briefing.get("baseline") and from_saved_text(briefing["baseline"])
             if briefing.get("error"):
                 raise OloproofError(briefing["error"])
@@ -86,7 +89,9 @@ class Settings:
             if reference := self.option.oloproof_baseline:
                 self.baseline = self.project.find(reference, self.config.invocation_params.dir)
             if which := self.option.oloproof_rerun:
-                self.rerun = self._cases_that_were(_RERUN_OUTCOMES[which])
+                self.chosen = self._cases_that_were(_RERUN_OUTCOMES[which])
+            elif listed := self.option.oloproof_cases:
+                self.chosen = _listed_cases(self.path(listed))
 
     def _finds(self, argument: str, file: Path) -> bool:
         """Whether pytest reaches the file already. Naming it twice can drop the other tests."""
@@ -103,3 +108,14 @@ class Settings:
             suite.name: [result.case_id for result in suite.results if result.outcome == outcome]
             for suite in rated
         }
+
+
+def _listed_cases(path: Path) -> dict[str, list[str]]:
+    try:
+        listed = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"not JSON: {error.msg}", file=path, line=error.lineno) from None
+    by_suite = listed if isinstance(listed, dict) else {ANY_SUITE: listed}
+    if not all(isinstance(ids, list) for ids in by_suite.values()):
+        raise ConfigError("must be a list of case ids, or such a list for each suite", file=path)
+    return {suite: [str(each) for each in ids] for suite, ids in by_suite.items()}
