@@ -57,7 +57,9 @@ class Contains(Evaluator):
     def expected(self, case: Case) -> Any:
         expected = super().expected(case)
         # Empty text is in every output, so it would pass them all.
-        return ABSENT if expected in (None, "", []) else expected
+        parts = expected if isinstance(expected, list) else [expected]
+        blank = any(part is None or not as_text(part).strip() for part in parts)
+        return ABSENT if blank or not parts else expected
 
     def judge(self, case: Case, value: Any) -> Answer:
         if value is None:

@@ -30,6 +30,13 @@ class Collection:
     def runners(self) -> list[Runner]:
         return list(self._runners.values())
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """Go into a folder such as `.ci` for its suite file, and for nothing else."""
+        if not any(map(collection_path.is_relative_to, self._settings.shunned_folders)):
+            return None
+        return not any(file.is_relative_to(collection_path) for file in self._settings.suite_files)
+
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> SuiteFile | None:
         if file_path not in self._settings.suite_files:
             return None

@@ -1,6 +1,5 @@
 """How the session ended, in the gate's exit codes: none of pytest's may pass for a verdict."""
 
-import sys
 from collections.abc import Sequence
 
 import pytest
@@ -18,7 +17,7 @@ class Ending:
         self.is_ours = False  # a fault of ours, which counts even without a policy
         self._gating = gating
         self._uncollected: list[str] = []
-        self._crashes = 0
+        self._failures = self._crashes = 0
         self._stopped = False
 
     @property
@@ -30,22 +29,25 @@ class Ending:
             self._uncollected.append(report.nodeid)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._crashes += str(report.when) == "???"  # how xdist reports a worker's last item
+        if str(report.when) == "???":  # how xdist reports the item on which a worker died
+            self._crashes += 1
+        elif report.failed:
+            self._failures += 1
 
     def pytest_keyboard_interrupt(self) -> None:
         self._stopped = True
 
-    def settle(self, session: pytest.Session, errors: Sequence[tuple[str, int]]) -> None:
-        self.pytest_status = status = int(session.exitstatus)
-        failed = session.testsfailed - self._crashes - len(self._uncollected)
+    def settle(
+        self, session: pytest.Session, status: int, errors: Sequence[tuple[str, int]]
+    ) -> None:
+        """`status` is pytest's own, from before other plugins could change the session's."""
+        self.pytest_status, failed = int(session.exitstatus), self._failures
         by_maxfail = failed > 0 and (session.shouldfail or session.config.option.maxfail)
         problems = [(code, message) for message, code in errors]
         self.is_ours = bool(problems)
         if self._uncollected and self._gating:
             where = self._uncollected[0]
             problems.insert(0, (2, f"Configuration error: {where}: cannot be collected; see above"))
-        if status == pytest.ExitCode.USAGE_ERROR and self._gating:
-            problems.append((2, f"Configuration error: {sys.exception() or 'bad arguments'}"))
         if failed > 0:
             problems.append(
                 (1, f"{failed:,} ordinary {'test' if failed == 1 else 'tests'} failed.")
@@ -60,7 +62,7 @@ class Ending:
             problems.append((5, ""))
         elif status == pytest.ExitCode.NO_TESTS_COLLECTED:
             problems.append((5, "Nothing was selected."))
-        if status and not problems:
+        if (status and not problems) or session.exitstatus not in (0, status):
             problems.append((1, "Another plugin has failed the session."))
         self.exit_code = worst_exit_code(*(code for code, _ in problems))
         told = [message for code, message in problems if code == 2][:1]

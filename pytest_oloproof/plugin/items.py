@@ -60,7 +60,7 @@ class ItemHooks:
         if trial.runner.suite.name not in self._agenda.covered or not trial.runner.is_ready(trial):
             return None
         try:
-            self._look_ahead(item, trial)
+            self._call_system(item, trial)
         except OloproofError as error:
             self._workshop.fail(error)
         return self._shortcut.passed(item, started, self._news(trial, self._finish(trial)))
@@ -139,7 +139,7 @@ class ItemHooks:
         latency_ms = round((time.perf_counter() - started) * 1000, 3)
         answered_for = self._judge_body(trial, raised, latency_ms)
         try:
-            self._look_ahead(item, trial)
+            self._call_system(item, trial)
             result = self._finish(trial)
         except (NotCalled, OloproofError) as reason:
             raise self._halted(reason) from None
@@ -171,11 +171,15 @@ class ItemHooks:
             raise _Unneeded("oloproof: no system is called in this mode")
         for name in trial.runner.surroundings.first:  # a mock may come later among the arguments
             request.getfixturevalue(name)
-        self._look_ahead(request.node, trial)
+        self._call_system(request.node, trial)
 
-    def _look_ahead(self, item: pytest.Item, trial: Trial) -> None:
+    def _call_system(self, item: pytest.Item, trial: Trial) -> None:
         if trial.execution is None:
             trial.runner.look_ahead(trial, lambda: self._upcoming(item, trial))
+            try:
+                trial.runner.execution(trial)
+            except pytest.fail.Exception as timeout:  # pytest-timeout has ended the wait
+                trial.execution = Execution(error=str(timeout))
 
     def _upcoming(self, item: pytest.Item, trial: Trial) -> Iterator[Trial]:
         """The trials that are sure to follow in this process, under the same wider fixtures."""

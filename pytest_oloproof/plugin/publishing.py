@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +24,7 @@ from pytest_oloproof.store.saved import save_run
 class Publisher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._lines: list[Line] = []
         given = {kind: getattr(settings.option, f"oloproof_{kind}") for kind in formats.KINDS}
         self._reports = {kind: settings.path(path) for kind, path in given.items() if path}
         # Should this run be killed, an earlier run's green report must not speak for it.
@@ -57,8 +58,16 @@ class Publisher:
         if settings.config.hook.pytest_oloproof_verdict.get_hookimpls():
             report = json_report(verdict)
             settings.config.hook.pytest_oloproof_verdict(config=settings.config, report=report)
-        self._print(terminal.summary(verdict, settings.project.folder), title=True)
+        self._lines = list(terminal.summary(verdict, settings.project.folder))
         return verdict.exit_code if settings.gating else ending.pytest_status or verdict.exit_code
+
+    def print(self) -> None:
+        reporter = self._settings.config.pluginmanager.get_plugin("terminalreporter")
+        if reporter and self._lines:
+            reporter.write_sep("=", "oloproof")
+            for text, style in self._lines:
+                reporter.write_line(text, **({style: True} if style else {}))
+            reporter.flush()
 
     def _store(self, verdict: Verdict) -> None:
         runs, baseline = self._settings.project.runs, self._settings.baseline
@@ -84,16 +93,8 @@ class Publisher:
             if (path := self._reports.get("json")) and not self._settings.dry:
                 write_atomically(path, json.dumps(error_report(message, exit_code)).encode())
         verdict = [terminal.gate_line("BLOCK", exit_code)] if self._settings.gating else []
-        self._print([Line(message, "red"), *verdict])
+        self._lines = [Line(message, "red"), *verdict]
         return exit_code
-
-    def _print(self, lines: Iterable[Line], *, title: bool = False) -> None:
-        if reporter := self._settings.config.pluginmanager.get_plugin("terminalreporter"):
-            if title:
-                reporter.write_sep("=", "oloproof")
-            for line in lines:
-                reporter.write_line(line.text, **({line.style: True} if line.style else {}))
-            reporter.flush()
 
 
 def _with_fault(verdict: Verdict, error: OloproofError) -> Verdict:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.plugin.ending import Ending
 from pytest_oloproof.plugin.messages import Closing, read_message
 from pytest_oloproof.plugin.progress import Progress
@@ -72,22 +73,42 @@ class Recorder:
                 self._run = run
         if self._settings.error:
             session.items.clear()
-        return (yield)
+        return (yield from self._without_usage_errors())
 
-    # The outermost wrapper: it resumes after "N passed", and after every other plugin.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        return (yield from self._without_usage_errors())
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self) -> None:
+        self._publisher.print()  # only now can the verdict be sure of the last line
+
+    # The outermost wrapper: it resumes when every other plugin has set its exit status.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+    def pytest_sessionfinish(
+        self, session: pytest.Session, exitstatus: int
+    ) -> Generator[None, None, None]:
         yield
         settings, ending, closings = self._settings, self._ending, self._closings
         errors = [(str(settings.error), settings.error.exit_code)] if settings.error else []
         errors += [each.error for each in closings if each.error]
-        ending.settle(session, errors)
+        ending.settle(session, exitstatus, errors)
         if settings.dry and not ending.is_misconfigured:
             return
         run = None if ending.is_misconfigured else self._assembled()
         generations = [number for each in closings for number in each.generations]
         begun = self._run.id if self._run else None
         session.exitstatus = self._publisher.publish(run, begun, ending, generations)
+
+    def _without_usage_errors(self) -> Generator[None, object, object]:
+        """A path that does not exist would exit 4, which under a policy means manual review."""
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            if not self._settings.gating:
+                raise
+            self._settings.error = ConfigError(" ".join(map(str, error.args)))
+            return True
 
     def _new_run(self) -> Run:
         settings = self._settings

@@ -35,6 +35,7 @@ class Settings:
         self.policy = Policy.without_rules()
         self.baseline: Run | None = None
         self.chosen: dict[str, list[str]] | None = None  # case ids, by suite or for ANY_SUITE
+        self.shunned_folders: list[Path] = []  # which pytest skips, but which hold a suite file
         self.suite_files = self._suite_files()
         folder = self.suite_files[0].parent if self.suite_files else default_folder(config)
         self.project = Project(folder)
@@ -61,7 +62,11 @@ class Settings:
     def briefing(self) -> dict[str, Any]:
         """What a worker cannot look up, since it may not share the controller's store."""
         baseline = self.baseline and saved_text(self.baseline)
-        return {"baseline": baseline, "chosen": self.chosen, "error": self.error and str(self.error)}
+        return {
+            "baseline": baseline,
+            "chosen": self.chosen,
+            "error": self.error and str(self.error),
+        }
 
     def _suite_files(self) -> list[Path]:
         named = [*(self.option.oloproof_suite or ()), *named_suite_files(self.option)]
@@ -77,8 +82,7 @@ class Settings:
         for file in self.suite_files:
             if not file.is_file():
                 raise ConfigError("there is no such suite file", file=file)
-            if not any(self._finds(argument, file) for argument in self.config.args):
-                self.config.args.append(str(file))
+            self._include(file)
         if self.worker:
             briefing = self.worker["oloproof"]
             self.chosen = briefing.get("chosen")
@@ -93,14 +97,18 @@ class Settings:
             elif listed := self.option.oloproof_cases:
                 self.chosen = _listed_cases(self.path(listed))
 
-    def _finds(self, argument: str, file: Path) -> bool:
-        """Whether pytest reaches the file already. Naming it twice can drop the other tests."""
-        start = self.path(argument.partition("::")[0])
-        if not file.is_relative_to(start):
-            return False
-        shunned = self.config.getini("norecursedirs")
-        between = file.relative_to(start).parts[:-1]
-        return not any(fnmatch(folder, pattern) for folder in between for pattern in shunned)
+    def _include(self, file: Path) -> None:
+        """Have pytest reach the file. Naming it beside its folder can drop it, or other tests."""
+        starts = (self.path(argument.partition("::")[0]) for argument in self.config.args)
+        if (start := max(filter(file.is_relative_to, starts), default=None)) is None:
+            self.config.args.append(str(file))
+            return
+        patterns = self.config.getini("norecursedirs")
+        self.shunned_folders += [
+            folder
+            for folder in file.parents
+            if start in folder.parents and any(fnmatch(folder.name, each) for each in patterns)
+        ]
 
     def _cases_that_were(self, outcome: str) -> dict[str, list[str]]:
         rated = self.project.rated_suites(self.project.find("latest"))

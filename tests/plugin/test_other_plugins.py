@@ -1,0 +1,139 @@
+import pytest
+from harness import at_most, rows
+
+ASYNC = """
+    import asyncio, pytest
+    from pytest_oloproof import Case, evaluator
+
+    async def double(number):
+        await asyncio.sleep(0)
+        return 2 // number
+
+    @evaluator
+    async def even(output):
+        await asyncio.sleep(0)
+        return output % 2 == 0
+
+    @pytest.fixture
+    def anyio_backend():
+        return "asyncio"
+
+    {mark}
+    @pytest.mark.oloproof(cases=[Case(input=n) for n in range(3)], system=double, criterion="big")
+    async def test_double(even, output):
+        await asyncio.sleep(0)
+        assert output > 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("mark", "arguments"),
+    [
+        ("", []),
+        ("", ["-p", "asyncio"]),
+        ("", ["-p", "asyncio", "--asyncio-mode=auto"]),
+        ("@pytest.mark.asyncio", ["-p", "asyncio"]),
+        ("@pytest.mark.anyio", ["-p", "anyio"]),
+    ],
+)
+def test_async_bodies_systems_and_evaluators(workspace, mark, arguments):
+    workspace.write("test_async.py", ASYNC.format(mark=mark))
+    workspace.policy(at_most(2, "big"))
+    outcome = workspace.gate(*arguments)
+    assert outcome.code == 0
+    for name in ("even", "big"):
+        metric = outcome.metric(name)
+        assert (metric["estimate"], metric["observed"], metric["missing"]) == (0.5, 2, 1)
+
+
+def test_coverage_sees_the_system_and_its_failure_stands(workspace):
+    workspace.suite("pppp")
+    workspace.policy(at_most(0))
+    covering = "-p", "pytest_cov", "--cov=app", "--oloproof-refresh"
+    assert workspace.gate(*covering, "--cov-fail-under=80").code == 0
+    outcome = workspace.gate(*covering, "--cov-fail-under=100")
+    assert outcome.result.outlines[-1] == "Gate: BLOCK (exit 1)"
+    assert "ordinary test" not in outcome.text
+
+
+def test_reruns_do_not_turn_a_miss_into_the_best_of_several(workspace):
+    workspace.write(
+        "test_flaky.py",
+        """
+        import pytest
+        tries = []
+
+        @pytest.mark.oloproof
+        def test_right():
+            tries.append(1)
+            assert len(tries) > 1
+        """,
+    )
+    workspace.policy(at_most(0))
+    outcome = workspace.gate("-p", "rerunfailures", "--reruns=3")
+    assert (outcome.code, outcome.result.parseoutcomes()) == (1, {"missed": 1})
+    ungated = workspace.pytest("-p", "rerunfailures", "--reruns=3", "--oloproof-json=report.json")
+    assert (ungated.code, ungated.metric()["estimate"]) == (0, 0)
+
+
+def test_a_timed_out_body_is_missing_and_not_a_miss(workspace):
+    workspace.write(
+        "test_slow.py",
+        """
+        import pytest, time
+
+        @pytest.mark.oloproof
+        @pytest.mark.parametrize("pause", [0, 60])
+        def test_right(pause):
+            time.sleep(pause)
+        """,
+    )
+    workspace.policy(at_most(0))
+    outcome = workspace.gate("-p", "timeout", "--timeout=2")
+    assert outcome.decisions == {"count": ("INSUFFICIENT_EVIDENCE", "missing_could_change_outcome")}
+
+
+def test_a_timeout_while_waiting_for_the_system_is_missing_too(workspace):
+    app = "import time\ndef answer(given): return time.sleep(60 * given['n']) or {'label': 'yes'}"
+    workspace.suite("pp", app=app)
+    workspace.policy(at_most(0))
+    outcome = workspace.gate("-p", "timeout", "--timeout=2", timeout=40)
+    assert (outcome.code, outcome.metric()["missing"]) == (3, 1)
+
+
+def test_random_order_keeps_groups_together(workspace):
+    workspace.suite(rows("ppp " * 10))
+    workspace.policy(at_most(0))
+    outcome = workspace.gate("-p", "randomly", "-p", "no:cacheprovider", "-v")
+    groups = [line.split("::")[1][:6] for line in outcome.result.outlines if " PASSED" in line]
+    assert (outcome.code, len(groups)) == (0, 30)
+    assert all(len(set(groups[start : start + 3])) == 1 for start in range(0, 30, 3))
+
+
+def test_the_oloproof_tools_files_are_left_alone(workspace):
+    workspace.suite("pp", export_key={"fingerprint": "sha256:00", "keyed": ["raw_inputs"]})
+    workspace.policy(at_most(0))
+    theirs = [workspace.write(f".oloproof/{name}", "theirs") for name in (".gitignore", "store.db")]
+    suite = (workspace.path / "oloproof.yaml").read_bytes()
+    assert workspace.gate().code == workspace.command("prune", "--keep", "0").code == 0
+    assert [path.read_text() for path in theirs] == ["theirs"] * 2
+    assert (workspace.path / "oloproof.yaml").read_bytes() == suite
+
+
+@pytest.mark.parametrize("workers", [[], ["-n", "1"]])
+def test_unused_the_plugin_loads_nothing_heavy_and_writes_nothing(workspace, workers):
+    workspace.write(
+        "test_plain.py",
+        """
+        import sys, pytest
+
+        @pytest.mark.parametrize("case, output", [(1, 2)])
+        def test_plain(case, output):
+            assert not {"numpy", "pydantic", "yaml", "sqlite3", "requests"} & sys.modules.keys()
+            assert "pytest_oloproof.systems.reads" not in sys.modules
+        """,
+    )
+    outcome = workspace.pytest(*workers)
+    assert outcome.code == 0
+    assert not (workspace.path / ".oloproof").exists()
+    assert "passed" in outcome.result.outlines[-1]
