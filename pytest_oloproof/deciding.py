@@ -1,6 +1,7 @@
 """Gathering what the gate needs from a project. Every verdict, live or later, comes this way."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,14 +9,19 @@ from pytest_oloproof.errors import ConfigError, OloproofError, listing
 from pytest_oloproof.evaluators.judging import judge
 from pytest_oloproof.evaluators.registry import rebuilt
 from pytest_oloproof.gate.binding import bind
-from pytest_oloproof.gate.pairing import counterpart, pair, require_enough
+from pytest_oloproof.gate.metrics import Metric
+from pytest_oloproof.gate.pairing import counterpart, pair, require_enough, same_yardstick
 from pytest_oloproof.gate.verdict import Verdict, decide
 from pytest_oloproof.policy import Policy
 from pytest_oloproof.project import Project
-from pytest_oloproof.results import Criterion, Run, SuiteRun
+from pytest_oloproof.results import Criterion, Result, Run, SuiteRun
+from pytest_oloproof.values import ABSENT, pick
 
 
 def verdict_of(project: Project, run: Run, policy: Policy, baseline: Run | None) -> Verdict:
+    if baseline and baseline.id == run.id and any(rule.compares for rule in policy.rules):
+        problem = "this is the run itself, which shows nothing; `latest~1` is the one before"
+        raise ConfigError(problem, key="baseline")
     if baseline and run.suites:
         baseline = comparable(baseline, run.suites, policy, project.folder)
     suites = (*run.suites, *(baseline.suites if baseline else ()))
@@ -24,13 +30,14 @@ def verdict_of(project: Project, run: Run, policy: Policy, baseline: Run | None)
 
 def verdict_as_run(project: Project, run: Run) -> Verdict:
     """Under the policy and the baseline that the run had, with today's ratings."""
-    policy = Policy.model_validate(run.policy) if run.policy else Policy.without_rules()
-    return verdict_of(project, run, policy, own_baseline(project, run))
+    return verdict_of(project, run, Policy.of(run.policy), own_baseline(project, run))
 
 
 def own_baseline(project: Project, run: Run) -> Run | None:
-    stored = run.baseline_id and project.has_store and project.runs.has(run.baseline_id)
-    return project.runs.load(run.baseline_id) if run.baseline_id and stored else None
+    name = run.baseline_id
+    return (
+        project.runs.load(name) if name and project.has_store and project.runs.has(name) else None
+    )
 
 
 def comparable(baseline: Run, suites: Sequence[SuiteRun], policy: Policy, folder: Path) -> Run:
@@ -46,56 +53,67 @@ def comparable(baseline: Run, suites: Sequence[SuiteRun], policy: Policy, folder
             continue
         if rules or not comparisons:
             require_enough(pair(suite, theirs))
-        needed = {criterion.name for each in rules for criterion in each.metric.criteria}
         for criterion in suite.criteria:
             before = theirs.criterion(criterion.name)
-            if before and before.definition == criterion.definition:
-                continue
-            if judged_again := _judged_again(theirs, criterion, suite, folder):
-                theirs = judged_again
-            elif criterion.name in needed:
-                change = "has changed since" if before else "is not in"
-                raise ConfigError(
-                    f"the evaluator `{criterion.name}` {change} the baseline, and its outputs "
-                    "cannot be judged again from here. Save a new baseline",
-                    key="baseline",
-                )
+            if not before or before.definition != criterion.definition:
+                theirs = _judged_again(theirs, criterion, suite, folder) or theirs
+        for _, _, metric in rules:
+            if not same_yardstick(metric, suite, theirs):
+                raise _refusal(metric, suite, theirs)
         aligned[theirs.name] = theirs
     return replace(baseline, suites=tuple(aligned.values()))
+
+
+def _refusal(metric: Metric, candidate: SuiteRun, baseline: SuiteRun) -> ConfigError:
+    problem = (
+        f"`{metric.name}` is over {candidate.replicates} replicates here, "
+        f"but {baseline.replicates} in the baseline"
+    )
+    for criterion in metric.criteria:
+        before = baseline.criterion(criterion.name)
+        if not before or before.definition != criterion.definition:
+            problem = (
+                f"the evaluator `{criterion.name}` {'has changed since' if before else 'is not in'}"
+                " the baseline, whose outputs cannot be judged again by it"
+            )
+    return ConfigError(f"{problem}. Save a new baseline with --oloproof-save", key="baseline")
 
 
 def _judged_again(
     baseline: SuiteRun, criterion: Criterion, candidate: SuiteRun, folder: Path
 ) -> SuiteRun | None:
+    name = criterion.name
+    # Outputs of another shape would all fail, and any candidate would beat them.
+    outputs = [each.execution.output for each in baseline.results if each.execution.error is None]
+    field = criterion.definition.get("field")
+    if 2 * sum(each is None or pick(each, field) is ABSENT for each in outputs) > len(outputs):
+        return None
     try:
-        evaluator = rebuilt(
-            criterion.name, criterion.definition, (folder / candidate.source).parent
-        )
+        evaluator = rebuilt(name, criterion.definition, (folder / candidate.source).parent)
     except OloproofError:
         return None
-    if evaluator is None or criterion.case_ids is not None:
+    if evaluator is None:
         return None
     ours, theirs = ({case.id: case for case in each.cases} for each in (candidate, baseline))
-    try:
+    applies = theirs.keys() & (criterion.case_ids or theirs)
+
+    def repeats(result: Result) -> bool:
+        if (first := result.judgments.get(name)) is None or first.status == "missing":
+            return True
+        again = judge(evaluator, ours[result.case_id], result.execution)
+        return (again.status, again.value) == (first.status, first.value)
+
+    def judged(result: Result) -> Result:
+        if result.case_id not in applies:
+            return result
+        judgment = judge(evaluator, theirs[result.case_id], result.execution)
+        return result._replace(judgments={**result.judgments, name: judgment})
+
+    with closing(evaluator):
         # It is the same yardstick only if it gives the candidate's own judgments again.
-        for result in candidate.results:
-            again = judge(evaluator, ours[result.case_id], result.execution)
-            first = result.judgments[criterion.name]
-            if first.status != "missing" and (again.status, again.value) != (
-                first.status,
-                first.value,
-            ):
-                return None
-        results = tuple(
-            result._replace(
-                judgments={
-                    **result.judgments,
-                    criterion.name: judge(evaluator, theirs[result.case_id], result.execution),
-                }
-            )
-            for result in baseline.results
-        )
-    finally:
-        evaluator.close()
-    others = (each for each in baseline.criteria if each.name != criterion.name)
-    return replace(baseline, criteria=(*others, criterion), results=results)
+        if not all(map(repeats, candidate.results)):
+            return None
+        results = tuple(map(judged, baseline.results))
+    own = replace(criterion, case_ids=criterion.case_ids and tuple(sorted(applies)))
+    others = (each for each in baseline.criteria if each.name != name)
+    return replace(baseline, criteria=(*others, own), results=results)

@@ -1,5 +1,7 @@
 """The release policy, `release.yaml`."""
 
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -36,7 +38,7 @@ class Rule(Model):
     metric: str
     kind: Kind = "interval_threshold"
     suite: str | None = None
-    scope: str | None = Field(default=None, pattern=r"^slice/metadata\.[^=]+=.*$")
+    scope: str | None = None
     min: float | None = None
     max: float | None = None
     max_failures: int | None = Field(default=None, ge=0)
@@ -44,6 +46,20 @@ class Rule(Model):
     direction: Literal["min", "max"] | None = None
     max_missing_fraction: float | None = Field(default=None, ge=0, le=1)
     requires_manual_review: bool = False
+
+    @field_validator("scope")
+    @classmethod
+    def _is_a_slice(cls, scope: str | None) -> str | None:
+        if scope is not None and not re.match(r"slice/metadata\.[^=]+=", scope):
+            raise ValueError("must be like `slice/metadata.lang=en`")
+        return scope
+
+    @field_validator("min", "max", "max_failures", "margin", "max_missing_fraction", mode="before")
+    @classmethod
+    def _is_no_truth_value(cls, number: Any) -> Any:
+        if isinstance(number, bool):  # or `min: no` would be a floor of 0
+            raise ValueError("must be a number")
+        return number
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -63,6 +79,10 @@ class Rule(Model):
     @property
     def compares(self) -> bool:
         return self.kind not in ("interval_threshold", "observed_count")
+
+    @property
+    def wants_less(self) -> bool:
+        return self.max is not None or self.direction == "max"
 
 
 class Policy(Model):
@@ -106,6 +126,10 @@ class Policy(Model):
     def without_rules(cls) -> Self:
         """The default methods, for a run that nothing gates."""
         return cls.model_construct(rules=[])
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any] | None) -> Self:
+        return cls.model_validate(stored) if stored else cls.without_rules()
 
     def comparisons_only(self) -> Self:
         return self.model_copy(update={"rules": [rule for rule in self.rules if rule.compares]})

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.policy import Policy
 from pytest_oloproof.project import Project
 from pytest_oloproof.report import formats, numbers, terminal
-from pytest_oloproof.report.advice import advice, outlook_text
+from pytest_oloproof.report.advice import UNSAVED, advice, problems
 from pytest_oloproof.report.data import json_report
 from pytest_oloproof.report.lines import Line, wrapped
 from pytest_oloproof.results import Run
@@ -24,21 +25,19 @@ from pytest_oloproof.store.shards import merged
 
 
 def gate(options: argparse.Namespace) -> int:
-    project = Project(options.folder)
-    shards = [(name, project.find(name)) for name in options.runs]
-    verdict = _gated(project, merged(shards) if len(shards) > 1 else shards[0][1], options)
+    verdict = _gated(options.runs, options)
     if options.save:
         save_run(verdict.run, Path(options.save))
+        verdict = replace(verdict, saved_as=options.save)
     tell(verdict, options)
     return verdict.exit_code
 
 
 def compare(options: argparse.Namespace) -> int:
     project = Project(options.folder)
-    run, baseline = project.find(options.run), project.find(options.baseline)
-    path = _policy_path(project, run, options)
-    policy = Policy.load(path).comparisons_only() if path else Policy.without_rules()
-    verdict = verdict_of(project, run, policy, baseline)
+    run = _whole_run(project, [options.run])
+    policy = _policy(project, run, options).comparisons_only()
+    verdict = verdict_of(project, run, policy, project.find(options.baseline))
     if not verdict.pairings:
         raise ConfigError("the two runs have no suite in common", key=options.baseline)
     tell(verdict, options)
@@ -48,8 +47,7 @@ def compare(options: argparse.Namespace) -> int:
 
 
 def plan(options: argparse.Namespace) -> int:
-    project = Project(options.folder)
-    verdict = _gated(project, project.find(options.named_run or options.run), options)
+    verdict = _gated([options.named_run or options.run], options)
     plans = [
         (each, outlook(each, verdict.policy.min_clusters, with_power=True))
         for each in verdict.decisions
@@ -61,19 +59,21 @@ def plan(options: argparse.Namespace) -> int:
         )
     else:
         lines = [line for each in plans for line in _plan_lines(*each, verdict)]
+        lines += [line for problem in problems(verdict) for line in wrapped(problem)]
         show(lines or [Line("Every rule is decided.")])
     return 0
 
 
 def report(options: argparse.Namespace) -> int:
     project = Project(options.folder)
-    verdict = verdict_as_run(project, project.find(options.run))
+    verdict = _named(verdict_as_run(project, project.find(options.run)), options)
     write_atomically(Path(options.output), formats.rendered("html", verdict))
     show([Line(f"Wrote {shown_path(options.output)}")])
     return 0
 
 
 def tell(verdict: Verdict, options: argparse.Namespace) -> None:
+    verdict = _named(verdict, options)
     for kind in ("markdown", "html"):
         if path := getattr(options, kind, None):
             write_atomically(Path(path), formats.rendered(kind, verdict))
@@ -83,18 +83,33 @@ def tell(verdict: Verdict, options: argparse.Namespace) -> None:
         show(terminal.summary(verdict, options.folder))
 
 
-def _gated(project: Project, run: Run, options: argparse.Namespace) -> Verdict:
-    if (path := _policy_path(project, run, options)) is None:
+def _gated(names: list[str], options: argparse.Namespace) -> Verdict:
+    project = Project(options.folder)
+    run = _whole_run(project, names)
+    if not (policy := _policy(project, run, options)).rules:
         raise ConfigError("there is no release.yaml here; name a policy", key="--policy")
     baseline = project.find(options.baseline) if options.baseline else own_baseline(project, run)
-    return verdict_of(project, run, Policy.load(path), baseline)
+    verdict = verdict_of(project, run, policy, baseline)
+    if len(names) > 1:
+        return replace(verdict, saved_as=UNSAVED)
+    return replace(verdict, saved_as=names[0]) if Path(names[0]).is_file() else verdict
 
 
-def _policy_path(project: Project, run: Run, options: argparse.Namespace) -> Path | None:
-    if options.policy:
-        return Path(options.policy)
-    names = filter(None, [run.policy_path, "release.yaml"])
-    return next(filter(Path.is_file, (project.folder / name for name in names)), None)
+def _whole_run(project: Project, names: list[str]) -> Run:
+    """Even one file is taken as a shard, since it may be all that is left of several."""
+    shards = [(name, project.find(name)) for name in names]
+    return merged(shards) if names[1:] or Path(names[0]).is_file() else shards[0][1]
+
+
+def _named(verdict: Verdict, options: argparse.Namespace) -> Verdict:
+    given = getattr(options, "run", "")
+    return replace(verdict, saved_as=given) if Path(given).is_file() else verdict
+
+
+def _policy(project: Project, run: Run, options: argparse.Namespace) -> Policy:
+    """The run's policy as it is today, or as it was if the file has gone. Never another."""
+    path = Path(options.policy or project.folder / (run.policy_path or "release.yaml"))
+    return Policy.load(path) if options.policy or path.is_file() else Policy.of(run.policy)
 
 
 def _plan_data(decision: Decision, ahead: Outlook | None, verdict: Verdict) -> dict[str, Any]:
@@ -106,10 +121,8 @@ def _plan_lines(decision: Decision, ahead: Outlook | None, verdict: Verdict) -> 
     rule, found = decision.rule, decision.estimate
     yield Line(f"{rule.id}  {rule.metric}  {decision.state}", "bold")
     yield Line(f"  {numbers.figure_and_bounds(found)}; needs {numbers.requirement(rule, found)}")
-    if ahead is None:
-        yield from wrapped(advice(decision, verdict), "  ")
-        return
-    yield from wrapped(f"It has {ahead.have:,} {ahead.unit}. {outlook_text(ahead)}", "  ")
-    if ahead.to_pass_likely:
+    have = f"It has {ahead.have:,} {ahead.unit}. " if ahead else ""
+    yield from wrapped(have + advice(decision, verdict), "  ")
+    if ahead and ahead.to_pass_likely:
         likely = f"{ahead.to_pass_likely:,} {ahead.unit} in all"
         yield from wrapped(f"For an 80% chance of PASS, plan on {likely}.", "  ")

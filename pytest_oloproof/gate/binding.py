@@ -72,13 +72,13 @@ def _check_numbers(policy: Policy, bound: BoundRule) -> None:
         ("max", rule.max, least, most),
         ("margin", rule.margin, 0, most - least),
     ):
-        # A margin as wide as the whole range would pass anything.
-        if number is not None and (not low <= number <= high or (key, number) == ("margin", high)):
-            hint = f"; for {number:g}% write {number / 100:g}" if metric.kind == "rate" else ""
-            problem = (
-                f"{number:g} does not fit `{metric.name}`, which runs from {least:g} to {most:g}"
-            )
-            raise policy.error(rule, key, problem + (hint if 1 <= number <= 100 else ""))
+        if number is None or low <= number < high or (key, number) == ("min", high):
+            continue
+        fault = "would pass any" if number == high else "does not fit"
+        problem = f"{number:g} {fault} `{metric.name}`, which runs from {least:g} to {most:g}"
+        if metric.kind == "rate" and 1 <= number <= 100:
+            problem += f"; for {number:g}% write {number / 100:g}"
+        raise policy.error(rule, key, problem)
     if rule.kind == "observed_count" and metric.kind != "rate":
         raise policy.error(rule, "kind", f"`{metric.name}` has no failures to count")
     if rule.kind in ("non_inferiority", "superiority") and metric.is_cost and not rule.direction:

@@ -33,7 +33,8 @@ class Classifier:
         self._labels: dict[Table, _Labels] = {}
 
     def classes(self, suite: SuiteRun) -> list[str]:
-        return sorted({self._expected(case) for case in suite.cases} - {_NO_LABEL})
+        judged = set(self._criterion.case_ids or (case.id for case in suite.cases))
+        return sorted({self._expected(c) for c in suite.cases if c.id in judged} - {_NO_LABEL})
 
     def recall(self, label: str) -> Callable[[Table, Rows], Column]:
         def read(table: Table, rows: Rows) -> Column:
@@ -47,9 +48,8 @@ class Classifier:
             labels = self._labelled(table)
             # A case with no answer might have been given this label.
             unknown = table.judged(self._criterion).status > OBSERVED
-            return self._only(table, _is(labels.predicted, label, labels.names) | unknown).take(
-                rows
-            )
+            predicted = _is(labels.predicted, label, labels.names)
+            return self._only(table, predicted | unknown).take(rows)
 
         return read
 

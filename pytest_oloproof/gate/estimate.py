@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_oloproof import stats
 from pytest_oloproof.gate.metrics import Metric
-from pytest_oloproof.gate.table import EXCLUDED, Column, Counts
+from pytest_oloproof.gate.table import EXCLUDED, MISSING, PENDING, Column, Counts
 from pytest_oloproof.policy import Policy
 from pytest_oloproof.stats import Interval
 
@@ -49,24 +49,26 @@ def estimate(
     confidence: float,
     scope: str | None = None,
 ) -> Estimate:
-    unsupported = False
+    def by(methods: Policy) -> Evidence:
+        return _evidence(metric, values, baseline_values, methods)
+
     try:
-        evidence = _evidence(metric, values, baseline_values, policy)
+        evidence, unsupported = by(policy), False
     except stats.UnsupportedStructure:
         defaults = {"cluster_method": "dirichlet", "difference_method": "dirichlet"}
-        evidence = _evidence(metric, values, baseline_values, policy.model_copy(update=defaults))
-        unsupported = True
-    interval = evidence.interval(confidence)
+        evidence, unsupported = by(policy.model_copy(update=defaults)), True
+    interval, replicated = evidence.interval(confidence), values.status.shape[1] > 1
+    if not metric.paired and values.groups is None:  # see `_precision`
+        interval = replace(interval, approximate=False, clusters=None)
     if policy.cluster_method == "bootstrap" and interval.clusters is not None:
-        unsupported |= metric.kind != "rate" or baseline_values is not None
-    counts = _counts(metric, values, baseline_values)
+        unsupported |= metric.kind != "rate" or baseline_values is not None or replicated
     return Estimate(
         suite,
         metric,
         scope,
         confidence,
         interval,
-        counts,
+        _counts(metric, values, baseline_values),
         values,
         baseline_values,
         evidence,
@@ -75,24 +77,45 @@ def estimate(
 
 
 def _evidence(metric: Metric, values: Column, baseline: Column | None, policy: Policy) -> Evidence:
+    if not metric.paired:
+        own = _precision(values, policy)
+        return own if baseline is None else _Unpaired(own, _precision(baseline, policy))
     ours, weighting = values.sample(metric.value_range), policy.cluster_weighting
     if baseline is None:
         if metric.kind == "quantile":
             return stats.quantile_evidence(ours, metric.quantile, weighting=weighting)
-        method = policy.cluster_method if ours.groups is not None else "dirichlet"
-        return stats.mean_evidence(ours, weighting=weighting, method=method)
+        return _mean(ours, policy)
     theirs = baseline.sample(metric.value_range)
     if metric.kind == "quantile":
         return stats.quantile_difference_evidence(
             ours, theirs, metric.quantile, weighting=weighting
         )
-    if not metric.paired:
-        return _Unpaired(
-            *(stats.mean_evidence(side, weighting=weighting) for side in (ours, theirs))
-        )
     if policy.difference_method == "dirichlet":
         return stats.difference_evidence(ours, theirs, weighting=weighting)
     return stats.difference_evidence(ours, theirs, weighting=weighting, method="betting")
+
+
+def _mean(sample: stats.Sample, policy: Policy) -> Evidence:
+    method = "dirichlet" if sample.groups is None else policy.cluster_method
+    return stats.mean_evidence(sample, weighting=policy.cluster_weighting, method=method)
+
+
+def _precision(values: Column, policy: Policy) -> Evidence:
+    """Each prediction counts once, so a case weighs as much as it has replicates that made it.
+
+    That is case weighting, with the case as the group. Its largest size is known, so it is exact.
+    """
+    cases, replicates = values.status.shape
+    if replicates == 1:
+        return _mean(values.sample((0, 1)), policy)
+    groups = np.arange(cases) if values.groups is None else values.groups
+    status = values.status.ravel()
+    if values.groups is None:  # it would drop a missing value, but keeps a pending one at its worst
+        status = np.where(status == MISSING, PENDING, status).astype(np.int8)
+    largest = values.largest_group * replicates
+    predictions = Column(values.numbers.ravel(), status, np.repeat(groups, replicates), largest)
+    weighting = "case" if values.groups is None else policy.cluster_weighting
+    return stats.mean_evidence(predictions.sample((0, 1)), weighting=weighting)
 
 
 def _counts(metric: Metric, values: Column, baseline: Column | None) -> Counts:

@@ -28,6 +28,7 @@ class Metric:
     source: str = ""  # of a quantile
     per_class: bool = False
     by_group: bool = False  # its rows are groups
+    over_replicates: bool = False  # the more there are, the harder it is to pass
     paired: bool = True  # False: which cases count depends on the outputs
 
     @property
@@ -92,11 +93,12 @@ def _declared(
 
     def read(table: Table, rows: Rows) -> Column:
         column = _all_criteria([table.judged(each).take(rows) for each in parts])
-        if kind == "every_replicate":
+        if over_replicates:
             return all_replicates(column)
-        return _all_of_group(column) if kind == "every_case_in_group" else column
+        return _all_of_group(column) if by_group else column
 
-    yield Metric(name, "rate", read, parts, by_group=kind == "every_case_in_group")
+    by_group, over_replicates = kind == "every_case_in_group", kind == "every_replicate"
+    yield Metric(name, "rate", read, parts, by_group=by_group, over_replicates=over_replicates)
 
 
 def _all_criteria(columns: Sequence[Column]) -> Column:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pytest_oloproof.case import Case
 from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.gate.metrics import Metric
 from pytest_oloproof.results import Run, SuiteRun
 from pytest_oloproof.values import digest
 
@@ -18,6 +19,7 @@ class Pairing:
     only_candidate: tuple[str, ...]
     only_baseline: tuple[str, ...]
     changed: tuple[str, ...]
+    unanswered: tuple[str, ...]  # paired, but missing, since the baseline never ran them
 
 
 def counterpart(
@@ -33,7 +35,7 @@ def counterpart(
 
 def pair(candidate: SuiteRun, baseline: SuiteRun) -> Pairing:
     theirs = {case.id: case for case in baseline.cases}
-    if baseline.stopped_after is not None:
+    if baseline.stopped_after is not None:  # the rest is left out by chance, so it is not missing
         theirs = {name: theirs[name] for name in baseline.order[: baseline.stopped_after]}
     paired, added, changed = [], [], []
     for case in candidate.cases:
@@ -43,23 +45,33 @@ def pair(candidate: SuiteRun, baseline: SuiteRun) -> Pairing:
             paired.append(case.id)
         else:
             changed.append(case.id)
-    return Pairing(candidate.name, tuple(paired), tuple(added), tuple(theirs), tuple(changed))
+    ran = {result.case_id for result in baseline.results}
+    unanswered = [name for name in paired if name not in ran]
+    return Pairing(candidate.name, *map(tuple, (paired, added, theirs, changed, unanswered)))
+
+
+def same_yardstick(metric: Metric, candidate: SuiteRun, baseline: SuiteRun) -> bool:
+    theirs = {each.name: each.definition for each in baseline.criteria}
+    if metric.over_replicates and candidate.replicates != baseline.replicates:
+        return False
+    return all(theirs.get(each.name) == each.definition for each in metric.criteria)
 
 
 def require_enough(pairing: Pairing) -> None:
     total = len(pairing.paired) + len(pairing.only_candidate) + len(pairing.changed)
-    if 2 * len(pairing.paired) < total:
+    if 2 * (usable := len(pairing.paired) - len(pairing.unanswered)) < total:
         causes = [
             f"{len(ids):,} {what} ({listing(ids, most=3)})"
             for ids, what in (
                 (pairing.only_candidate, "are not in it"),
                 (pairing.changed, "have another input or expected value"),
+                (pairing.unanswered, "did not run in it"),
             )
             if ids
         ]
         raise ConfigError(
-            f"only {len(pairing.paired):,} of the {total:,} cases of `{pairing.suite}` pair with "
-            f"the baseline: {' and '.join(causes)}. Save a new baseline",
+            f"only {usable:,} of the {total:,} cases of `{pairing.suite}` pair with "
+            f"the baseline: {' and '.join(causes)}. Save a new baseline with --oloproof-save",
             key="baseline",
         )
 

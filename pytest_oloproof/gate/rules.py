@@ -35,6 +35,10 @@ class Decision:
     def decided(self) -> bool:
         return self.state in ("PASS", "FAIL")
 
+    @property
+    def always_blocks(self) -> bool:
+        return not _ALWAYS_BLOCKING.isdisjoint(self.reasons)
+
 
 def decide_rule(rule: Rule, found: Estimate, policy: Policy, *, validated: bool) -> Decision:
     state, reasons = _guards(rule, found, policy, validated)
@@ -112,7 +116,7 @@ def _guards(
                 "missingness_unbounded": approximate and interval.dropped_missing and limit is None,
                 "evaluator_not_validated": policy.require_validated_evaluators and not validated,
                 "insufficient_clusters": approximate and interval.units < policy.min_clusters,
-                "interval_unavailable": needs_interval and None in _needed_bounds(rule, interval),
+                "interval_unavailable": needs_interval and _lacks_a_bound(rule, interval),
             },
         ),
     ]
@@ -122,10 +126,13 @@ def _guards(
     return "PASS", []
 
 
-def _needed_bounds(rule: Rule, interval: Interval) -> list[float | None]:
+def _lacks_a_bound(rule: Rule, interval: Interval) -> bool:
+    """One bound can be enough to fail a rule, even if passing it would take the other."""
+    if outcome(rule, interval).decided:
+        return False
     if rule.kind == "equivalence":
-        return [interval.lower, interval.upper]
-    return [interval.upper if rule.max is not None or rule.direction == "max" else interval.lower]
+        return None in (interval.lower, interval.upper)
+    return (interval.upper if rule.wants_less else interval.lower) is None
 
 
 def _counted(rule: Rule, found: Estimate) -> Outcome:

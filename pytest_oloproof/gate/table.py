@@ -74,22 +74,16 @@ class Table:
 
     @cached_property
     def groups(self) -> Rows | None:
-        group_of = {case.id: case.group_id for case in self._like.cases if case.group_id}
-        if not group_of:
-            return None
-        first_row: dict[str, int] = {}
-        return np.array(
-            [
-                first_row.setdefault(group_of[case_id], row) if case_id in group_of else row
-                for case_id, row in self.row_of.items()
-            ]
-        )
+        """Groups that all hold one case are plain cases."""
+        units = [ids for ids in self._like.units().values() if len(ids) > 1]
+        group_of = {case_id: number for number, ids in enumerate(units) for case_id in ids}
+        numbers = [group_of.get(name, len(units) + row) for name, row in self.row_of.items()]
+        return np.array(numbers, dtype=np.intp) if units else None
 
     @cached_property
-    def answered(self) -> NDArray[np.bool_]:
-        """For each case, whether all of its replicates came back."""
-        present = np.array([result is not None for result in self.results], dtype=bool)
-        return np.asarray(present.reshape(self.shape).all(axis=1))
+    def present(self) -> NDArray[np.bool_]:
+        """Which replicates came back."""
+        return np.array([each is not None for each in self.results], dtype=bool).reshape(self.shape)
 
     def rows(self, case_ids: Iterable[str]) -> Rows:
         return np.array([self.row_of[case_id] for case_id in case_ids], dtype=np.intp)
@@ -113,21 +107,19 @@ class Table:
 
     def judged(self, criterion: Criterion) -> Column:
         if (key := ("judged", criterion.name)) not in self._columns:
-            numbers = np.ones(len(self.results))
-            status = np.full(len(self.results), OBSERVED, dtype=np.int8)
-            for cell, result in enumerate(self.results):
-                judgment = result.judgments.get(criterion.name) if result else None
-                if judgment is not PASSED:
-                    status[cell] = MISSING if judgment is None else _CODES[judgment.status]
-                    numbers[cell] = np.nan if judgment is None else judgment.value
-            column = Column(numbers.reshape(self.shape), status.reshape(self.shape), self.groups)
-            if (
-                case_ids := (self.suite.criterion(criterion.name) or criterion).case_ids
-            ) is not None:
-                others = np.ones(self.shape[0], dtype=bool)
-                others[self.rows(case_ids)] = False
-                column.numbers[others], column.status[others] = np.nan, NOT_APPLICABLE
-            self._columns[key] = column
+            name = criterion.name
+            judgments = [each.judgments.get(name) if each else None for each in self.results]
+            others = {cell: each for cell, each in enumerate(judgments) if each is not PASSED}
+            numbers, status = np.ones(self.shape), np.full(self.shape, OBSERVED, dtype=np.int8)
+            # A miss is false as a truth value, hence `is None`.
+            numbers.flat[list(others)] = [None if j is None else j.value for j in others.values()]
+            status.flat[list(others)] = [
+                MISSING if j is None else _CODES[j.status] for j in others.values()
+            ]
+            if (case_ids := (self.suite.criterion(name) or criterion).case_ids) is not None:
+                apart = np.delete(np.arange(self.shape[0]), self.rows(case_ids))
+                numbers[apart], status[apart] = np.nan, NOT_APPLICABLE
+            self._columns[key] = Column(numbers, status, self.groups)
         return self._columns[key]
 
     def measured(self, name: str) -> Column:

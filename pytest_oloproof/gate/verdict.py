@@ -1,6 +1,6 @@
 """The one function from results and a policy to a verdict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -48,6 +48,7 @@ class Verdict:
     # How the rest of the pytest session ended, and why.
     session_exit_code: int = 0
     session_problem: str | None = None
+    saved_as: str | None = None  # the file that commands must name, where the store lacks the run
 
     @property
     def suites(self) -> list[SuiteRun]:
@@ -55,26 +56,26 @@ class Verdict:
 
     @cached_property
     def gaps(self) -> list[str]:
-        """Why the run is partial, a sentence each."""
+        """What the run lacks, a sentence each."""
         gaps = [] if self.run.status == "finished" else [_UNFINISHED[self.run.status]]
-        gated = {each.suite.name for each in self.bound_rules} or self.studies
-        for name in filter(gated.__contains__, self.studies):
-            study = self.studies[name]
-            if absent := [study.suite.cases[row].id for row in study.unanswered()]:
+        for study in self._gated_studies:
+            suite = study.suite
+            if absent := [suite.cases[row].id for row in study.unanswered()]:
                 gaps.append(
-                    f"{len(absent):,} of {len(study.suite.cases):,} cases of {name} did not run: "
+                    f"{len(absent):,} of {len(suite.cases):,} cases of {suite.name} did not run: "
                     f"{listing(absent, most=3)}."
                 )
         return gaps
 
     @property
     def complete(self) -> bool:
-        return not self.gaps
+        """A run that `block_on_partial_run: false` lets through has no gaps, but is not this."""
+        return not self.gaps and not any(study.let_go.any() for study in self._gated_studies)
 
     @property
     def exit_code(self) -> int:
         blocking = (_EXIT_CODES[each.state] for each in self.decisions if each.blocking)
-        partial = 5 if self.policy.rules and not self.complete else 0
+        partial = 5 if self.policy.rules and self.gaps else 0
         return worst_exit_code(self.session_exit_code, partial, *blocking)
 
     @property
@@ -93,13 +94,13 @@ class Verdict:
 
     @cached_property
     def metrics(self) -> list[Estimate]:
-        return [study.estimate(metric, study.views[-1]) for study, metric in self._metrics()]
+        return [study.estimate(metric, study.views[-1]) for study, metric in self._metrics]
 
     @cached_property
     def differences(self) -> list[Estimate]:
         return [
             study.estimate(metric, study.views[-1], against_baseline=True)
-            for study, metric in self._metrics()
+            for study, metric in self._metrics
             if study.comparable(metric)
             and (not metric.per_class or self.gates(study.suite.name, metric))
         ]
@@ -108,7 +109,7 @@ class Verdict:
     def slices(self) -> list[Estimate]:
         return [
             found
-            for study, metric in self._metrics()
+            for study, metric in self._metrics
             for found in self.sliced(study.suite.name, metric)
         ]
 
@@ -128,7 +129,7 @@ class Verdict:
     def flips(self) -> list[Flips]:
         return [
             Flips(study.suite.name, metric.name, *study.flips(metric))
-            for study, metric in self._metrics()
+            for study, metric in self._metrics
             if study.suite.criterion(metric.name) and study.comparable(metric)
         ]
 
@@ -142,11 +143,21 @@ class Verdict:
             and (criterion := study.suite.criterion(declared["criterion"]))
         ]
 
-    def _metrics(self) -> Iterator[tuple[Study, Metric]]:
-        for name, study in self.studies.items():
-            named = {b.metric.name: b.metric for b in self.bound_rules if b.suite.name == name}
-            for metric in (metrics_of(study.suite) | named).values():
-                yield study, metric
+    @property
+    def _gated_studies(self) -> list[Study]:
+        gated = {each.suite.name for each in self.bound_rules} or self.studies
+        return [study for name, study in self.studies.items() if name in gated]
+
+    @cached_property
+    def _metrics(self) -> list[tuple[Study, Metric]]:
+        named = {(b.suite.name, b.metric.name): b.metric for b in self.bound_rules}
+        return [
+            (study, metric)
+            for name, study in self.studies.items()
+            for metric in (
+                metrics_of(study.suite) | {m: each for (s, m), each in named.items() if s == name}
+            ).values()
+        ]
 
 
 _UNFINISHED = {
@@ -174,7 +185,7 @@ def decide(
     ]
     doubted = {(each.suite, each.criterion) for each in agreements if not each.validated}
     # A run that died before its plan was stored has nothing for rules to bind to.
-    bound_rules = bind(policy, run.suites) if run.suites else []
+    bound_rules = bind(policy, run.suites) if run.suites or run.status == "finished" else []
     decisions = [
         studies[suite.name].decide(
             rule,

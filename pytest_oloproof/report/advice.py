@@ -1,9 +1,11 @@
 """What to do next about a rule that did not pass, and what else a reader should know."""
 
+import shlex
 from collections.abc import Iterator
 
 from pytest_oloproof.errors import listing
 from pytest_oloproof.gate.agreement import Agreement
+from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.pairing import Pairing
 from pytest_oloproof.gate.planning import Outlook, outlook
 from pytest_oloproof.gate.rules import Decision, failures
@@ -12,52 +14,98 @@ from pytest_oloproof.report.numbers import Scale
 from pytest_oloproof.results import SuiteRun
 
 _BROKEN_TRUTH = "The ground truth fails to run:"
+UNSAVED = "merged.json"  # what commands call shards that were merged in memory alone
+
+_FOR_THE_POLICY = {
+    "no_baseline": "Name a run to compare with: `--oloproof-baseline FILE` for pytest, or "
+    "`--baseline FILE` for `gate`.",
+    "policy_requires_review": "The policy leaves this rule to a person.",
+    "unsupported_dependence_structure": "The policy's method cannot model these cases; "
+    "remove `cluster_method` or `difference_method` to use the default.",
+    "approximate_method_not_permitted": "Set `cluster_weighting: group` in the policy for an "
+    "exact interval in which each group counts once, or else accept an approximate one with "
+    "`allow_approximate_methods: true`.",
+}
 
 
 def advice(decision: Decision, verdict: Verdict) -> str:
     if decision.state == "PASS":
         return ""
-    found, reason = decision.estimate, decision.reasons[0]
-    missing, pending = found.counts.missing, found.counts.pending
-    run = "RUN" if "+" in verdict.run.id else verdict.run.id
-    inspect, review = f"`pytest-oloproof inspect {run} --failures`", f"pytest-oloproof review {run}"
+    rule, found, reason = decision.rule, decision.estimate, decision.reasons[0]
     study = verdict.studies[found.suite]
     if decision.state == "FAIL":
-        counted = decision.rule.kind == "observed_count"
-        return f"Fix the {f'{failures(found)[0]:,} ' * counted}cases that missed: see {inspect}."
-    if len(study.unanswered()) and reason != "no_baseline":
+        return _after_failing(decision, verdict)
+    if reason in _FOR_THE_POLICY:
+        return _FOR_THE_POLICY[reason]
+    if "evaluator_not_validated" in decision.reasons:
+        return f"Check the judge against people: {_command(verdict, 'review', '--sample', '60')}."
+    if len(study.unanswered()):
         return "Run every case: those that did not run count as missing."
-    if study.suite.stopped_after is not None and decision.state == "INSUFFICIENT_EVIDENCE":
-        return "The run stopped before this rule was decided; run again to decide it."
+    if reason == "pending_review":
+        waiting = _counted(found.counts.pending, "answer")
+        return f"Rate the {waiting} that a person must judge: {_command(verdict, 'review')}."
+    if study.suite.stopped_after is not None and reason != "missingness_exceeds_policy":
+        return "The run stopped early, before this rule was decided; run again to decide it."
+    lost = _about_missing(found, verdict)
+    if reason == "missingness_unbounded":
+        return f"{lost} Or say how many may be left out, with `max_missing_fraction` on the rule."
+    if found.metric.kind == "rate" and (rule.min == 1 or rule.max == 0):
+        return "No sample can prove a perfect rate; use `kind: observed_count` to allow no failure."
     if ahead := outlook(decision, verdict.policy.min_clusters):
-        lost = f" {missing:,} missing values count against it: see {inspect}." if missing else ""
-        return outlook_text(ahead) + lost
-    return {
-        "no_observations": f"No case gave evidence: see why with {inspect}.",
-        "no_baseline": "Give a run to compare with: `--oloproof-baseline FILE`.",
-        "missingness_exceeds_policy": f"{missing:,} values are missing: see why with {inspect}.",
-        "missing_could_change_outcome": f"{missing:,} values are missing: see why with {inspect}.",
-        "policy_requires_review": "The policy leaves this rule to a person.",
-        "unsupported_dependence_structure": "The policy's method cannot model these cases; "
-        "remove `cluster_method` or `difference_method` to use the default.",
-        "approximate_method_not_permitted": "Set `cluster_weighting: group` in the policy for an "
-        "exact interval in which each group counts once, or else accept an approximate one with "
-        "`allow_approximate_methods: true`.",
-        "missingness_unbounded": f"Fix the {missing:,} missing values, or say how many may be "
-        "left out with `max_missing_fraction` on the rule.",
-        "evaluator_not_validated": f"Check the judge against people: `{review} --sample 60`.",
-        "pending_review": f"Rate the {pending:,} cases that await review: `{review}`.",
-    }.get(reason, "Add more cases.")
+        return f"{outlook_text(ahead)} {lost}".strip()
+    if reason == "no_observations" and not lost:
+        return "No case counts towards this metric; add some, or remove the rule."
+    return lost or "Add more cases."
 
 
 def outlook_text(ahead: Outlook) -> str:
+    side = "The estimate is on the wrong side: at" if ahead.wrong_side else "At"
     if ahead.more is None:
-        return f"More {ahead.unit} would hardly decide this; improve the system or the rule."
-    unit = ahead.unit.removesuffix("s") if ahead.more == 1 else ahead.unit
-    more = f"about {ahead.more:,} more {unit}"
-    if ahead.wrong_side:
-        return f"The estimate is on the wrong side: at this rate, {more} would make it FAIL."
-    return f"At this rate, {more} would decide it."
+        return f"{side} this rate, not even a million {ahead.unit} would make it PASS."
+    more = _counted(ahead.more, f"more {ahead.unit.removesuffix('s')}")
+    effect = "make it FAIL" if ahead.wrong_side else "decide it"
+    return f"{side} this rate, about {more} would {effect}."
+
+
+def _after_failing(decision: Decision, verdict: Verdict) -> str:
+    rule, found = decision.rule, decision.estimate
+    misses = _command(verdict, "inspect", "--failures")
+    if rule.kind == "observed_count":
+        unit = "group" if found.metric.by_group else "case"
+        return f"Fix the {_counted(failures(found)[0], unit)} that missed: see {misses}."
+    too_high = (found.interval.lower or 0) > 0 if rule.kind == "equivalence" else rule.wants_less
+    if (
+        found.metric.kind == "rate"
+        and not too_high
+        and (not rule.compares or found.metric.by_group)
+    ):
+        return f"Fix the cases that missed: see {misses}."
+    if found.metric.by_group:
+        return "More groups pass than the rule allows; check that it points the right way."
+    case = verdict.studies[found.suite].worst_case(found, highest=too_high)
+    suite = [f"--suite={found.suite}"] if len(verdict.studies) > 1 else []
+    command = _command(verdict, "inspect", f"--case={case}", *suite)
+    return f"Start with the case that counts most against it: {command}."
+
+
+def _about_missing(found: Estimate, verdict: Verdict) -> str:
+    if not (missing := found.counts.missing):
+        return ""
+    lost = f"{_counted(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
+    if not found.values.counts().missing:
+        return f"{lost} in the baseline: save a new one with `--oloproof-save FILE`."
+    results = verdict.studies[found.suite].suite.results
+    if found.metric.is_cost and all(each.execution.error is None for each in results):
+        return f"{lost}: have the system report `{found.metric.source}`."
+    return f"{lost}: see why with {_command(verdict, 'inspect', '--failures')}."
+
+
+def _command(verdict: Verdict, name: str, *options: str) -> str:
+    return f"`pytest-oloproof {shlex.join([name, verdict.saved_as or verdict.run.id, *options])}`"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def pairing_text(pairing: Pairing) -> str | None:
@@ -70,7 +118,12 @@ def pairing_text(pairing: Pairing) -> str | None:
         )
         if ids
     ]
-    return f"Left out of the comparison: {'; '.join(left_out)}." if left_out else None
+    sentences = [f"Left out of the comparison: {'; '.join(left_out)}."] if left_out else []
+    if unrun := len(pairing.unanswered):
+        sentences.append(
+            f"The baseline is partial: it has no result for {_counted(unrun, 'case')}."
+        )
+    return " ".join(sentences) or None
 
 
 def agreement_text(measured: Agreement) -> str:
@@ -92,11 +145,17 @@ def remarks(verdict: Verdict) -> Iterator[str]:
     yield from filter(None, map(pairing_text, verdict.pairings))
     for name, study in verdict.studies.items():
         yield from _suite_remarks(study.suite)
-        compared = {found.metric.name for found in verdict.differences if found.suite == name}
-        if study.baseline and (
-            apart := [c.name for c in study.suite.criteria if c.name not in compared]
-        ):
+        if left_out := int(study.let_go.sum()):
+            yield f"{name} is decided without {_counted(left_out, 'case')}, skipped or deselected."
+        if len(study.suite.looks) > 1 and study.suite.stopped_after != 0:
+            level = f"{study.views[-1].confidence * 100:.4g}%"
+            yield f"To allow for its early looks, the intervals of {name} are at {level}."
+        own = (each.metric for each in verdict.metrics if each.suite == name)
+        apart = [each.name for each in own if not each.per_class and not study.comparable(each)]
+        if study.baseline and apart:
             yield f"Not compared, since the baseline was judged otherwise: {listing(apart)}."
+    if verdict.saved_as is UNSAVED and any(each.state != "PASS" for each in verdict.decisions):
+        yield f"To look into these shards as one run, add `--save {UNSAVED}` to this command."
     yield from verdict.run.notes
 
 
@@ -111,7 +170,7 @@ def _suite_remarks(suite: SuiteRun) -> Iterator[str]:
         saved = (len(suite.cases) - suite.stopped_after) * suite.replicates
         yield (
             f"{suite.name} stopped early, after {suite.stopped_after:,} of {len(suite.cases):,} "
-            f"cases, which saved {saved:,} calls."
+            f"cases, which saved {_counted(saved, 'call')}."
         )
     errors = [result for result in suite.results if result.execution.error is not None]
     if errors:
@@ -128,6 +187,7 @@ def _suite_remarks(suite: SuiteRun) -> Iterator[str]:
     if lost := [each for each in unsettled if each[2].status == "missing"]:
         case_id, name, judgment = lost[0]
         first = judgment.explanation.partition("\n")[0][:200]
-        yield f"{len(lost):,} judgments are missing. The first, {name} on {case_id}: {first}"
+        count = f"{len(lost):,} judgments are" if lost[1:] else "1 judgment is"
+        yield f"{count} missing. The first, {name} on {case_id}: {first}"
     if broken := [id_ for id_, _, each in unsettled if each.explanation.startswith(_BROKEN_TRUTH)]:
         yield f"The data set is at fault: the ground truth fails to run for {listing(broken)}."

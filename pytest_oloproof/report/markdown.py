@@ -38,14 +38,17 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
         ],
     )
     undecided = (each for each in verdict.decisions if each.state != "PASS")
-    yield "\n".join(f"- {_code(each.rule.id)}: {advice(each, verdict)}" for each in undecided)
+    yield "\n".join(
+        f"- {_code(each.rule.id)}: {_text(advice(each, verdict))}" for each in undecided
+    )
     shown = [
         m for m in verdict.metrics if not m.metric.per_class or verdict.gates(m.suite, m.metric)
     ]
+    sliced = (m for m in shown if not verdict.policy.rules or verdict.gates(m.suite, m.metric))
     for title, estimates in (
         ("Metrics", shown),
         ("Against the baseline", verdict.differences),
-        ("Slices", [each for each in verdict.slices if verdict.gates(each.suite, each.metric)]),
+        ("Slices", [each for m in sliced for each in verdict.sliced(m.suite, m.metric)]),
     ):
         if estimates:
             yield f"### {title}"
@@ -100,8 +103,13 @@ def _code(text: str) -> str:
 
 def _text(sentence: str) -> str:
     """A sentence that quotes users' text: each word that could be markup becomes code."""
-    harmless = re.compile(r"[(\[]?[^\W_]+([,_/-][^\W_]+|\.\d+)*%?[)\]]?\)?[.,:;]?")
-    words = printable(sentence).split()
-    return " ".join(
-        word if harmless.fullmatch(word) else _code(word.strip("`") or word) for word in words
+    harmless = re.compile(
+        r"\(?[^\W_]+([,_/'-][^\W_]+|\.\d+)*%?\)?[.,:;]?|\[[\d.]+%,|[\d.]+%\][).:]*"
     )
+
+    def shown(found: re.Match[str]) -> str:
+        if found[1]:
+            return _code(found[1]) + found[2]
+        return found[0] if harmless.fullmatch(found[0]) else _code(found[0])
+
+    return re.sub(r"`([^`]+)`([.,:;]?)(?!\S)|\S+", shown, printable(sentence).strip())

@@ -60,7 +60,7 @@ def pending_range(found: Estimate) -> str | None:
 
 def counts_text(found: Estimate) -> str:
     counts = found.counts
-    if found.baseline_values is not None:
+    if found.baseline_values is not None and found.metric.paired:
         observed = f"{counts.observed:,} paired"
     elif found.passed is not None:
         observed = f"{found.passed:,} / {counts.observed:,} observed"
@@ -112,10 +112,9 @@ def requirement(rule: Rule, found: Estimate) -> str:
     )
     if others:
         return f"between {first} and {others[0]}"
-    downward = rule.max is not None or rule.direction == "max"
     if rule.kind == "superiority":
-        return f"{'below' if downward else 'above'} {first}"
-    return f"{'at most' if downward else 'at least'} {first}"
+        return f"{'below' if rule.wants_less else 'above'} {first}"
+    return f"{'at most' if rule.wants_less else 'at least'} {first}"
 
 
 def axis(found: Estimate, lines: list[float]) -> tuple[float, float]:

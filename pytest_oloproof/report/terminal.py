@@ -1,14 +1,15 @@
 """The summary at the end of a run: legible at 80 columns, and without colour."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_oloproof.errors import listing, shown_path
 from pytest_oloproof.gate.estimate import Estimate
-from pytest_oloproof.gate.rules import Decision, failures
+from pytest_oloproof.gate.rules import Decision, failures, outcome
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.policy import State
+from pytest_oloproof.policy import Rule, State
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
 from pytest_oloproof.report.lines import WIDTH, Line, Style, wrapped
@@ -61,42 +62,40 @@ def _summary(verdict: Verdict, folder: Path) -> Iterator[Line]:
 
 def _rule(decision: Decision, verdict: Verdict) -> Iterator[Line]:
     rule, found = decision.rule, decision.estimate
-    title = "  ".join([rule.id, rule.metric, decision.state, ", ".join(decision.reasons)])
-    yield Line(title, _STYLES.get(decision.state, "yellow"))
+    (first, *others), style = decision.reasons, _STYLES.get(decision.state, "yellow")
+    yield Line("  ".join([rule.id, rule.metric, decision.state, first]), style)
+    yield from wrapped(f"also {', '.join(others)}" if others else "", "  ", style)
     needs = f"needs {numbers.requirement(rule, found)}"
     if rule.kind == "observed_count":
-        failed, missing, _ = failures(found)
-        yield Line(f"  {failed:,} failed and {missing:,} missing; {needs}")
+        failed, missing, pending = failures(found)
+        waiting = f", {pending:,} pending" if pending else ""
+        yield Line(f"  {failed:,} failed{waiting} and {missing:,} missing; {needs}")
     elif found.interval.estimate is not None and "no_baseline" not in decision.reasons:
-        yield Line(f"  {_drawn(found, numbers.thresholds(rule))}  | {needs}")
-    if rule.scope or decision.at_earlier_look:  # which the list of metrics does not show
-        yield from _estimate(rule.scope or "at an earlier look", found, indent="  ")
+        yield Line(f"  {_drawn(found, rule)}  | {needs}")
+    # Neither is in the list of metrics.
+    if where := [*filter(None, [rule.scope, "at an earlier look" * decision.at_earlier_look])]:
+        yield from _estimate(" ".join(where), found, indent="  ")
     yield from wrapped(advice(decision, verdict), indent="  ")
 
 
-def _drawn(found: Estimate, thresholds: list[float]) -> str:
+def _drawn(found: Estimate, rule: Rule) -> str:
     """Such as `...[----o--|--]...`, where `o` is the estimate and `|` the threshold."""
+    interval, thresholds = found.interval, numbers.thresholds(rule)
     low, high = numbers.axis(found, thresholds)
-    interval = found.interval
-
-    def column(value: float) -> int:
-        return min(_BAR - 1, max(0, round((value - low) / (high - low or 1) * (_BAR - 1))))
-
-    start = 0 if interval.lower is None else column(interval.lower)
-    end = _BAR - 1 if interval.upper is None else column(interval.upper)
-    cells = ["-" if start <= at <= end else "." for at in range(_BAR)]
-    cells[column(interval.estimate or 0)] = "o"
-    cells[start] = "<" if interval.lower is None else "["
-    cells[end] = ">" if interval.upper is None else "]"
-    for threshold in thresholds:
-        # Never over a bracket, whose side of the line is the whole point.
-        at = column(threshold)
-        if at == start:
-            at += -1 if threshold <= (interval.lower or 0) else 1
-        elif at == end:
-            at += 1 if interval.upper is not None and threshold >= interval.upper else -1
-        cells[max(at, 0) : at + 1] = "|"
-    return "".join(cells)
+    lower = (-math.inf, 0, "<") if interval.lower is None else (interval.lower, 0, "[")
+    upper = (math.inf, 4, ">") if interval.upper is None else (interval.upper, 4, "]")
+    # A threshold that equals a bound is drawn outside it only if that decides the rule.
+    ties = {lower[0]: -1, upper[0]: 5} if outcome(rule, interval).decided else {}
+    lines = [(each, ties.get(each, 3), "|") for each in thresholds]
+    middle = min(max(interval.estimate or 0, lower[0]), upper[0])
+    marks = sorted([lower, (middle, 2, "o"), upper, *lines])
+    drawing, inside = "", False
+    for position, (value, _, mark) in enumerate(marks):  # each keeps a column of its own
+        share = min(max((value - low) / (high - low or 1), 0), 1)
+        column = min(round(share * (_BAR - 1)), _BAR - len(marks) + position)
+        drawing = drawing.ljust(column, "-" if inside else ".") + mark
+        inside ^= mark in "<[]>"
+    return drawing.ljust(_BAR, ".")
 
 
 def _metrics(suite: str, verdict: Verdict) -> Iterator[Line]:
@@ -126,7 +125,8 @@ def _slices(slices: list[Estimate]) -> Iterator[Line]:
     shown = slices
     if len(slices) > 2 * _WEAKEST:
         sign = -1 if slices[0].metric.is_cost else 1
-        shown = sorted(slices, key=lambda each: sign * (each.interval.estimate or 0))[:_WEAKEST]
+        seen = (each for each in slices if each.interval.estimate is not None)
+        shown = sorted(seen, key=lambda each: sign * (each.interval.estimate or 0))[:_WEAKEST]
         yield Line(f"  the weakest of {len(slices):,} slices:")
     for found in shown:
         scope = (found.scope or "").removeprefix("slice/metadata.")

@@ -48,20 +48,28 @@ class EarlyStop:
         """Whether to run the case. Takes any look that comes before it."""
         while not self.is_due(suite, case_id) and suite not in self.stopped_after:
             horizon = self._horizon[suite]
-            if self._is_settled(suite, horizon):
+            if self._is_settled(suite):
                 self.stopped_after[suite] = horizon
             else:
                 later = (look.cases for look in self._plans[suite].looks if look.cases > horizon)
                 self._horizon[suite] = next(later)
         return self.is_due(suite, case_id)
 
-    def _is_settled(self, suite: str, horizon: int) -> bool:
-        if not horizon or len(self._results[suite]) != horizon * self._plans[suite].replicates:
-            return self._doomed and not horizon
-        so_far = replace(
-            self._plans[suite], results=tuple(self._results[suite].values()), stopped_after=horizon
-        )
-        decisions = self._decide([so_far if n == suite else p for n, p in self._plans.items()])
-        own = [each for each in decisions if each.estimate.suite == suite]
-        self._doomed |= any(each.blocking and each.state == "FAIL" for each in own)
-        return self._doomed or all(each.decided for each in own)
+    def _is_settled(self, suite: str) -> bool:
+        """Once a blocking rule has failed, in any suite, no further call can help the release."""
+        if self._doomed or not any(self._results.values()):
+            return self._doomed
+        decisions = self._decide([self._so_far(plan) for plan in self._plans.values()])
+        self._doomed = any(each.blocking and each.state == "FAIL" for each in decisions)
+        own = (each.decided for each in decisions if each.estimate.suite == suite)
+        return self._doomed or all(own)
+
+    def _is_in(self, suite: str) -> bool:
+        """Whether every result up to the suite's horizon has come."""
+        return len(self._results[suite]) == self._horizon[suite] * self._plans[suite].replicates
+
+    def _so_far(self, plan: SuiteRun) -> SuiteRun:
+        if not plan.looks or not self._is_in(plan.name):
+            return replace(plan, stopped_after=0)
+        results = tuple(self._results[plan.name].values())
+        return replace(plan, results=results, stopped_after=self._horizon[plan.name])

@@ -1,5 +1,6 @@
 """A run as one portable file: JSON, a line for each case and result, so that git can diff it."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,29 +27,32 @@ def load_saved(path: Path) -> Run:
 
 def saved_text(run: Run) -> str:
     suites = ",\n".join(map(_suite_text, run.suites))
-    header = compact(codec.run_header(run))
-    return f'{{"{_MARK}":{FORMAT},\n"run":{header},\n"suites":[\n{suites}]}}\n'
+    content = f'"run":{compact(codec.run_header(run))},\n"suites":[\n{suites}]}}\n'
+    return f'{{"{_MARK}":{FORMAT},"checksum":"{_checksum(content)}",\n{content}'
 
 
 def from_saved_text(text: str, path: Path | None = None) -> Run:
     try:
         data = json.loads(text)
         if data[_MARK] != FORMAT:
-            raise ConfigError(
-                f"this saved run has format {data[_MARK]}; upgrade pytest-oloproof", file=path
-            )
-        suites = [
-            codec.suite_from(each["suite"], each["cases"], each["results"])
-            for each in data["suites"]
-        ]
-        for suite in suites:
-            _check_results(suite)
+            problem = f"this saved run has format {data[_MARK]}; upgrade pytest-oloproof"
+            raise ConfigError(problem, file=path)
+        # A merge or a hand can drop a failure and leave valid JSON.
+        if data["checksum"] != _checksum(text[text.index('"run"') :]):
+            problem = "it has been edited or merged since it was saved; save it again"
+            raise ConfigError(problem, file=path)
+        suites = (codec.suite_from(s["suite"], s["cases"], s["results"]) for s in data["suites"])
         return codec.run_from(data["run"], suites)
     except json.JSONDecodeError as error:
         problem = f"not a whole saved run ({error.msg})"
         raise ConfigError(problem, file=path, line=error.lineno) from error
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ConfigError("not a run as --oloproof-save writes it", file=path) from error
+
+
+def _checksum(content: str) -> str:
+    """Blind to white space, which git and formatters change."""
+    return hashlib.sha256(content.encode().translate(None, b" \t\r\n")).hexdigest()[:16]
 
 
 def _suite_text(suite: SuiteRun) -> str:
@@ -60,14 +64,3 @@ def _suite_text(suite: SuiteRun) -> str:
 
 def _lines(rows: Iterator[Any]) -> str:
     return ",\n".join(map(compact, rows))
-
-
-def _check_results(suite: SuiteRun) -> None:
-    planned = {case.id for case in suite.cases}
-    answered = {
-        (result.case_id, result.replicate)
-        for result in suite.results
-        if result.case_id in planned and 0 <= result.replicate < suite.replicates
-    }
-    if len(answered) != len(suite.results) or len(planned) != len(suite.cases):
-        raise ValueError("the results do not fit the cases")

@@ -6,14 +6,17 @@ from functools import reduce
 
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.results import Run, Spend, SuiteRun
+from pytest_oloproof.values import digest
 
 
 def merged(named: Sequence[tuple[str, Run]]) -> Run:
     """Each has its file's name. A lost one leaves cases unanswered, so the run is partial."""
     (first_name, first), shards = named[0], [shard for _, shard in named]
     suites: dict[str, SuiteRun] = {}
-    for name, shard in named:
+    for position, (name, shard) in enumerate(named):
         try:
+            if any(shard.id == earlier.id for earlier in shards[:position]):
+                raise ConfigError("this shard is given twice")
             if shard.commit != first.commit:
                 raise ConfigError(f"it was run on another commit than {first_name}")
             for suite in shard.suites:
@@ -25,7 +28,7 @@ def merged(named: Sequence[tuple[str, Run]]) -> Run:
     unfinished = [shard.status for shard in shards if shard.status != "finished"]
     return replace(
         first,
-        id="+".join(shard.id for shard in shards),
+        id=f"run_{digest(sorted(each.id for each in shards))[:12]}" if named[1:] else first.id,
         status=unfinished[0] if unfinished else "finished",
         # What one shard left out was another's to run, whatever the policy lets go.
         suites=tuple(replace(suite, unselected=()) for suite in suites.values()),
@@ -51,9 +54,11 @@ def _joined(ours: SuiteRun, theirs: SuiteRun) -> SuiteRun:
     answered = {(result.case_id, result.replicate) for result in ours.results}
     if doubled := [r.case_id for r in theirs.results if (r.case_id, r.replicate) in answered]:
         raise ConfigError(f"another shard has run these cases too: {listing(doubled)}")
+    row = {case.id: number for number, case in enumerate(ours.cases)}
+    results = sorted(ours.results + theirs.results, key=lambda r: (row[r.case_id], r.replicate))
     return replace(
         ours,
-        results=ours.results + theirs.results,
+        results=tuple(results),
         identity=ours.identity or theirs.identity,
         reads={**ours.reads, **theirs.reads},
     )
