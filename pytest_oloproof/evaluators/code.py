@@ -27,3 +27,7 @@ class FunctionEvaluator(Evaluator):
 
 class BodyEvaluator(Evaluator):
     type: ClassVar[str] = "test_body"
+
+
+def is_run_by_pytest(evaluator: Evaluator) -> bool:
+    return type(evaluator) in (FunctionEvaluator, BodyEvaluator)

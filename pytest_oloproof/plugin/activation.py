@@ -14,6 +14,7 @@ import pytest
 
 from pytest_oloproof.plugin.internals import is_marked
 from pytest_oloproof.plugin.options import is_asked_for
+from pytest_oloproof.plugin.tenure import Tenure, tenured
 from pytest_oloproof.store.location import store_path
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ class Activation:
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._unopened_classes: set[pytest.Class] = set()
+        self._tenure = Tenure()
+        config.add_cleanup(self._tenure.end)  # now, so that it runs after pytest's own
 
     @cached_property
     def _settings(self) -> Settings:
@@ -62,22 +65,27 @@ class Activation:
 
     @cached_property
     def _recorder(self) -> Recorder:
-        from pytest_oloproof.plugin.recorder import Recorder
+        with tenured():
+            from pytest_oloproof.plugin.recorder import Recorder
 
         recorder = Recorder(self._settings)
         self._config.pluginmanager.register(recorder, "oloproof-recorder")
+        self._config.pluginmanager.register(self._tenure, "oloproof-tenure")
         return recorder
 
     @cached_property
     def _collection(self) -> Collection:
-        from pytest_oloproof.plugin.collection import Collection
-        from pytest_oloproof.plugin.executor import Executor
+        with tenured():
+            from pytest_oloproof.plugin.collection import Collection
+            from pytest_oloproof.plugin.executor import Executor
 
         collection = Collection(self._settings, self._unopened_classes)
         deliver = None if self._is_worker else self._recorder.hear_closing
         executor = Executor(self._settings, collection, watch(self._config), deliver)
         self._config.pluginmanager.register(collection, "oloproof-collection")
         self._config.pluginmanager.register(executor, "oloproof-executor")
+        if self._is_worker:
+            self._config.pluginmanager.register(self._tenure, "oloproof-tenure")
         return collection
 
     @pytest.hookimpl(tryfirst=True)

@@ -15,6 +15,7 @@ from pytest_oloproof.gate.verdict import decide
 from pytest_oloproof.plugin import schedule
 from pytest_oloproof.plugin.fixtures import TRIAL
 from pytest_oloproof.plugin.settings import Settings
+from pytest_oloproof.plugin.tenure import tenured
 from pytest_oloproof.policy import slice_of
 from pytest_oloproof.rating import Rating
 from pytest_oloproof.results import Run, SuiteRun
@@ -34,6 +35,7 @@ class Agenda:
     early_stop: EarlyStop | None = None
 
 
+@tenured()
 def draw_up(
     items: list[pytest.Item], runners: list[Runner], settings: Settings, workshop: Workshop
 ) -> Agenda:

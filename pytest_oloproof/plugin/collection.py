@@ -14,6 +14,7 @@ from pytest_oloproof.plugin.internals import FixtureGraph, calls_of, relabelled
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.suite_file import SuiteFile
 from pytest_oloproof.plugin.surroundings import surroundings_in
+from pytest_oloproof.plugin.tenure import tenured
 from pytest_oloproof.running.runner import Runner, Surroundings
 from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.suite.suite import Suite
@@ -46,7 +47,7 @@ class Collection:
 
     def declare_test(self, metafunc: pytest.Metafunc) -> None:
         definition = metafunc.definition
-        with self._settings.keeping_error():
+        with self._settings.keeping_error(), tenured():
             suite = declared_suite(metafunc)
             surroundings = surroundings_in(FixtureGraph.of(definition))
             calls = calls_of(metafunc)
@@ -83,7 +84,7 @@ class Collection:
         self._trials.clear()
 
     def _declare_file(self, file: SuiteFile) -> Iterator[pytest.Item]:
-        with self._settings.keeping_error():
+        with self._settings.keeping_error(), tenured():
             if self._settings.error:
                 return  # importing the system may be slow, and could only add a second fault
             suite, graph = file.load()

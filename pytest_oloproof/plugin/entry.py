@@ -1,7 +1,4 @@
-"""What pytest loads. It imports nothing heavy until a suite or an option calls for it.
-
-PYTEST_DONT_REWRITE
-"""
+"""What pytest loads. It imports nothing heavy until a suite or an option calls for it."""
 
 from __future__ import annotations
 
@@ -12,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_oloproof.plugin import activation, hookspecs
+from pytest_oloproof.plugin.internals import spare_from_rewriting
 from pytest_oloproof.plugin.options import add_options
 
 if TYPE_CHECKING:
@@ -20,6 +18,7 @@ if TYPE_CHECKING:
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
+    spare_from_rewriting(pluginmanager)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -47,6 +47,10 @@ def arguments_of(item: pytest.Function) -> dict[str, object]:
     return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
 
 
+def request_of(item: pytest.Function) -> pytest.FixtureRequest:
+    return item._request
+
+
 def queued_on_worker(config: pytest.Config) -> Iterator[int]:
     """The positions of the items that xdist has given this worker, from the next one on.
 
@@ -58,3 +62,9 @@ def queued_on_worker(config: pytest.Config) -> Iterator[int]:
     with worker.torun.lock() as queue:
         queued = [getattr(worker, "nextitem_index", None), *islice(queue, 20_000)]
     yield from (position for position in queued if isinstance(position, int))
+
+
+def spare_from_rewriting(pluginmanager: pytest.PytestPluginManager) -> None:
+    """pytest would recompile all our modules for their asserts: a second of every fresh CI job."""
+    marked: set[str] = getattr(pluginmanager.rewrite_hook, "_must_rewrite", set())
+    marked -= {name for name in marked if name.partition(".")[0] == "pytest_oloproof"}

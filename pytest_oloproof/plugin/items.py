@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_oloproof.errors import OloproofError
-from pytest_oloproof.evaluators.code import BodyEvaluator, FunctionEvaluator
+from pytest_oloproof.evaluators.code import BodyEvaluator, is_run_by_pytest
 from pytest_oloproof.evaluators.judging import without_output
 from pytest_oloproof.judgment import PASSED, Judgment
 from pytest_oloproof.plugin import messages
@@ -18,7 +18,7 @@ from pytest_oloproof.plugin.agenda import Agenda
 from pytest_oloproof.plugin.fixtures import BEFORE_CALL, TRIAL
 from pytest_oloproof.plugin.internals import arguments_of, queued_on_worker
 from pytest_oloproof.plugin.settings import Settings
-from pytest_oloproof.plugin.shortcut import Shortcut
+from pytest_oloproof.plugin.shortcut import Shortcut, fill_fixtures
 from pytest_oloproof.plugin.suite_file import CaseItem
 from pytest_oloproof.rating import as_rated, ratings_of
 from pytest_oloproof.results import Execution, Result
@@ -84,9 +84,14 @@ class ItemHooks:
                 raise
 
     @pytest.hookimpl(specname="pytest_runtest_setup", tryfirst=True)
-    def pytest_runtest_setup_unless_decided(self, item: pytest.Item) -> None:
-        if (trial := item.stash.get(TRIAL, None)) and not self._is_needed(trial):
+    def pytest_runtest_setup_first(self, item: pytest.Item) -> None:
+        if (trial := item.stash.get(TRIAL, None)) is None:
+            return
+        if not self._is_needed(trial):
             raise _Unneeded(_NOT_NEEDED)
+        if isinstance(item, pytest.Function) and self._shortcut.may_fill(item, trial):
+            self._call_system(item, trial)
+            fill_fixtures(item, trial)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -239,7 +244,7 @@ class ItemHooks:
         for name, evaluator in runner.suite.evaluators.items():
             if name in trial.judgments:
                 continue
-            if type(evaluator) in (BodyEvaluator, FunctionEvaluator):  # their fixture never ran
+            if is_run_by_pytest(evaluator):  # and it never got that far
                 on_error = evaluator.on_execution_error if execution.error else "missing"
                 trial.judgments[name] = without_output(on_error, evaluator.score_range)
             else:

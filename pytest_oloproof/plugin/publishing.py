@@ -76,9 +76,12 @@ class Publisher:
         runs.save(verdict.run, listing_summary(verdict))
 
     def _save(self, verdict: Verdict) -> None:
-        # A run that was cut short must not replace a good baseline.
-        if (path := self._settings.option.oloproof_save) and verdict.run.status == "finished":
-            save_run(verdict.run, self._settings.path(path))
+        option, path = self._settings.option, self._settings.path
+        if not option.oloproof_save or verdict.run.status != "finished":
+            return  # a run that was cut short must not replace a good baseline
+        over_baseline = path(option.oloproof_save) == path(option.oloproof_baseline or ".")
+        if not (over_baseline and verdict.exit_code):  # or a retry of the job would be green
+            save_run(verdict.run, path(option.oloproof_save))
 
     def _write_reports(self, verdict: Verdict) -> None:
         for kind, path in self._reports.items():

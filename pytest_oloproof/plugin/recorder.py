@@ -143,10 +143,13 @@ class Recorder:
         heard = self._results[plan.name]
         keys = ((case.id, each) for case in plan.cases for each in range(plan.replicates))
         stops = (each.stopped_after for each in copies if each.stopped_after is not None)
+        left_out = self._skipped[plan.name].union(plan.unselected)
+        if self._settings.option.oloproof_rerun:  # second tries alone may never pass a release
+            left_out.clear()
         return replace(
             plan,
             results=tuple(heard[key] for key in keys if key in heard),
-            unselected=tuple(sorted(self._skipped[plan.name].union(plan.unselected))),
+            unselected=tuple(sorted(left_out)),
             identity=next((each.identity for each in copies if each.identity), {}),
             reads={path: content for each in copies for path, content in each.reads.items()},
             stopped_after=next(stops, None),

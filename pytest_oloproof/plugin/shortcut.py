@@ -1,6 +1,7 @@
-"""A shorter run protocol for the cases of a suite file that have nothing to set up or wait for.
+"""Shorter ways through pytest for a case whose output is in and that has nothing to set up.
 
-pytest's own costs more than all our work on a case. Other plugins get the same three reports.
+pytest's run protocol and its fixtures each cost more than all our own work on a case. Neither is
+cut short where another plugin could tell the difference.
 """
 
 import time
@@ -10,7 +11,14 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.evaluators.code import is_run_by_pytest
+from pytest_oloproof.plugin.internals import request_of
+from pytest_oloproof.running.trial import Trial
+
 _PHASES = ("setup", "call", "teardown", "makereport")
+_SETUP, _TEARDOWN = {"when": "setup"}, {"when": "teardown"}
+# These make nothing of a setup or a teardown that passed.
+_CALL_ONLY = ("terminal", "main", "cacheprovider", "stepwise")
 
 
 class Shortcut:
@@ -27,17 +35,25 @@ class Shortcut:
         if not was_inside:
             self._hook = item.ihook
         marked = any(mark.name != "xdist_group" for mark in item.iter_markers())
-        return was_inside and goes_on and not marked and self._nobody_else_listens
+        return was_inside and goes_on and not marked and self._unobserved
+
+    def may_fill(self, item: pytest.Function, trial: Trial) -> bool:
+        runner = trial.runner
+        if not runner.is_ready(trial) or runner.surroundings.per_case or not self._unobserved:
+            return False
+        known = {"request", "case", "output", *runner.suite.evaluators, *runner.surroundings.first}
+        return known.issuperset(item.fixturenames)
 
     def passed(self, item: pytest.Item, started: float, news: Mapping[str, str]) -> bool:
         stopped = time.time()
         times = {"start": started, "stop": stopped, "duration": stopped - started}
-        self._report(item, {"when": "setup"}, {"when": "call", **times, **news})
+        call = {"when": "call", **times, **news}
+        self._report(item, *([_SETUP, call, _TEARDOWN] if self._all_phases_are_heard else [call]))
         return True
 
     def skipped(self, item: pytest.Item, reason: str) -> bool:
         where = str(item.path), 1, f"Skipped: {reason}"
-        self._report(item, {"when": "setup", "outcome": "skipped", "longrepr": where})
+        self._report(item, {"when": "setup", "outcome": "skipped", "longrepr": where}, _TEARDOWN)
         return True
 
     def _report(self, item: pytest.Item, *phases: dict[str, Any]) -> None:
@@ -52,14 +68,37 @@ class Shortcut:
             "stop": now,
         }
         hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
-        for phase in (*phases, {"when": "teardown"}):
+        for phase in phases:
             report = pytest.TestReport(nodeid, location, **common | phase)
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
 
     @cached_property
-    def _nobody_else_listens(self) -> bool:
-        hooks = (getattr(self._config.hook, f"pytest_runtest_{phase}") for phase in _PHASES)
-        modules = (each.function.__module__ for hook in hooks for each in hook.get_hookimpls())
-        ours = all(module.startswith(("_pytest.", "pytest_oloproof.")) for module in modules)
-        return ours and not self._config.getoption("setupshow", False)
+    def _unobserved(self) -> bool:
+        modules = (each for phase in _PHASES for each in self._listeners(f"pytest_runtest_{phase}"))
+        only_pytest = all(module.startswith("_pytest.") for module in modules)
+        return only_pytest and not self._config.getoption("setupshow", False)
+
+    @cached_property
+    def _all_phases_are_heard(self) -> bool:
+        modules = self._listeners("pytest_runtest_logreport")
+        return any(module.removeprefix("_pytest.") not in _CALL_ONLY for module in modules)
+
+    def _listeners(self, hook: str) -> list[str]:
+        implementations = getattr(self._config.hook, hook).get_hookimpls()
+        modules = (str(each.function.__module__) for each in implementations)
+        return [module for module in modules if not module.startswith("pytest_oloproof.")]
+
+
+def fill_fixtures(item: pytest.Function, trial: Trial) -> None:
+    """Give the item our fixtures' values, which pytest then does not work out again."""
+    runner = trial.runner
+    if (execution := runner.execution(trial)).error is None:
+        item.funcargs |= {
+            "request": request_of(item),
+            "case": trial.case,
+            "output": execution.output,
+        }
+        for name, evaluator in runner.suite.evaluators.items():
+            if not is_run_by_pytest(evaluator):
+                item.funcargs[name] = runner.judgment(trial, evaluator)

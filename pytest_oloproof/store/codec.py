@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any
+from typing import Any, Literal
 
 from pytest_oloproof.case import Case
 from pytest_oloproof.judgment import PASSED, Judgment
@@ -20,15 +20,15 @@ def case_from(row: Row) -> Case:
     return Case(id=row[0], group_id=row[1], input=row[2], expected=row[3], metadata=row[4])
 
 
-def judgment_row(judgment: Judgment, *, details: bool = True) -> Row | bool:
+def judgment_row(judgment: Judgment, *, details: bool = True) -> Row | Literal[True]:
     if judgment is PASSED:
         return True
     row = [judgment.passed, judgment.explanation, judgment.score, judgment.status]
     return [*row, judgment.details] if details and judgment.details is not None else row
 
 
-def judgment_from(row: Row | bool) -> Judgment:
-    return PASSED if isinstance(row, bool) else Judgment(*row)
+def judgment_from(row: Row | Literal[True]) -> Judgment:
+    return PASSED if row is True else Judgment(*row)
 
 
 def result_row(result: Result, *, details: bool = True) -> Row:

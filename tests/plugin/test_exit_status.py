@@ -99,3 +99,24 @@ def test_each_worker_running_every_case_counts_it_once(workspace):
     workspace.policy(at_most(1))
     outcome = workspace.gate("-n", "2", "--dist", "each")
     assert (outcome.code, outcome.metric()["observed"], len(workspace.calls())) == (0, 4, 4)
+
+
+def test_a_rerun_of_the_failures_is_never_a_pass(workspace):
+    workspace.suite("ppfp")
+    workspace.policy(at_most(1), block_on_partial_run=False)
+    assert workspace.gate().code == 0
+    assert workspace.gate("--oloproof-rerun=failed").code == 5
+
+
+def test_a_blocked_run_does_not_replace_its_own_baseline(workspace):
+    workspace.recorded("p" * 40)
+    workspace.pytest("oloproof.yaml", "--oloproof-save=base.json")
+    saved = (workspace.path / "base.json").read_bytes()
+    workspace.policy({"id": "same", "metric": "right", "kind": "non_inferiority", "margin": 0.2})
+    ratchet = "--oloproof-baseline=base.json", "--oloproof-save=base.json"
+    workspace.recorded("f" * 40)
+    assert workspace.gate(*ratchet).code == 1
+    assert (workspace.path / "base.json").read_bytes() == saved
+    workspace.recorded("p" * 40)
+    assert workspace.gate(*ratchet).code == 0
+    assert (workspace.path / "base.json").read_bytes() != saved
