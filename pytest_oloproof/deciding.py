@@ -15,7 +15,6 @@ from pytest_oloproof.gate.verdict import Verdict, decide
 from pytest_oloproof.policy import Policy
 from pytest_oloproof.project import Project
 from pytest_oloproof.results import Criterion, Result, Run, SuiteRun
-from pytest_oloproof.values import ABSENT, pick
 
 
 def verdict_of(project: Project, run: Run, policy: Policy, baseline: Run | None) -> Verdict:
@@ -83,11 +82,6 @@ def _judged_again(
     baseline: SuiteRun, criterion: Criterion, candidate: SuiteRun, folder: Path
 ) -> SuiteRun | None:
     name = criterion.name
-    # Outputs of another shape would all fail, and any candidate would beat them.
-    outputs = [each.execution.output for each in baseline.results if each.execution.error is None]
-    field = criterion.definition.get("field")
-    if 2 * sum(each is None or pick(each, field) is ABSENT for each in outputs) > len(outputs):
-        return None
     try:
         evaluator = rebuilt(name, criterion.definition, (folder / candidate.source).parent)
     except OloproofError:
@@ -114,6 +108,9 @@ def _judged_again(
         if not all(map(repeats, candidate.results)):
             return None
         results = tuple(map(judged, baseline.results))
+    # Outputs of an older shape all fail, and any candidate would beat them.
+    if not any(result.judgments.get(name) for result in results):
+        return None
     own = replace(criterion, case_ids=criterion.case_ids and tuple(sorted(applies)))
     others = (each for each in baseline.criteria if each.name != name)
     return replace(baseline, criteria=(*others, own), results=results)

@@ -43,6 +43,8 @@ def advice(decision: Decision, verdict: Verdict) -> str:
         return "Run every case: those that did not run count as missing."
     if reason == "pending_review":
         waiting = _counted(found.counts.pending, "answer")
+        if not found.values.counts().pending:
+            return f"Review the baseline: it has {waiting} that a person must rate."
         return f"Rate the {waiting} that a person must judge: {_command(verdict, 'review')}."
     if study.suite.stopped_after is not None and reason != "missingness_exceeds_policy":
         return "The run stopped early, before this rule was decided; run again to decide it."
@@ -73,15 +75,13 @@ def _after_failing(decision: Decision, verdict: Verdict) -> str:
     if rule.kind == "observed_count":
         unit = "group" if found.metric.by_group else "case"
         return f"Fix the {_counted(failures(found)[0], unit)} that missed: see {misses}."
-    too_high = (found.interval.lower or 0) > 0 if rule.kind == "equivalence" else rule.wants_less
-    if (
-        found.metric.kind == "rate"
-        and not too_high
-        and (not rule.compares or found.metric.by_group)
-    ):
+    metric, lower = found.metric, found.interval.lower or 0
+    too_high = lower > 0 if rule.kind == "equivalence" else rule.wants_less
+    has_cases = metric.paired and not metric.by_group  # each with a value of its own
+    if metric.kind == "rate" and not too_high and not (rule.compares and has_cases):
         return f"Fix the cases that missed: see {misses}."
-    if found.metric.by_group:
-        return "More groups pass than the rule allows; check that it points the right way."
+    if not has_cases:
+        return "The rate is higher than the rule allows; check that it points the right way."
     case = verdict.studies[found.suite].worst_case(found, highest=too_high)
     suite = [f"--suite={found.suite}"] if len(verdict.studies) > 1 else []
     command = _command(verdict, "inspect", f"--case={case}", *suite)

@@ -94,7 +94,7 @@ def thresholds(rule: Rule) -> list[float]:
         return [each for each in (rule.min, rule.max) if each is not None]
     margin = rule.margin or 0.0
     if rule.kind == "equivalence":
-        return [-margin, margin]
+        return [0.0 - margin, margin]
     return [margin if rule.direction == "max" else 0.0 - margin]
 
 

@@ -74,7 +74,7 @@ def _rule(decision: Decision, verdict: Verdict) -> Iterator[Line]:
         yield Line(f"  {_drawn(found, rule)}  | {needs}")
     # Neither is in the list of metrics.
     if where := [*filter(None, [rule.scope, "at an earlier look" * decision.at_earlier_look])]:
-        yield from _estimate(" ".join(where), found, indent="  ")
+        yield from _estimate(" ".join(where), found, [], indent="  ")
     yield from wrapped(advice(decision, verdict), indent="  ")
 
 
@@ -105,11 +105,14 @@ def _metrics(suite: str, verdict: Verdict) -> Iterator[Line]:
         name, gated = found.metric.name, verdict.gates(suite, found.metric)
         if found.metric.per_class and not gated:
             continue
-        yield from _estimate(name, found, "not gated" if verdict.policy.rules and not gated else "")
-        if name in differences:
-            yield from _estimate("against the baseline", differences[name], indent="  ")
+        ungated = "not gated" if verdict.policy.rules and not gated else ""
+        yield from _estimate(name, found, [numbers.structure_text(found), ungated])
+        if difference := differences.get(name):
+            method = difference.interval.method.removeprefix("dirichlet")
+            yield from _estimate("against the baseline", difference, [method], indent="  ")
         if flipped := flips.get(name):
-            for word, ids in ("fixed", flipped.fixed), ("broken", flipped.broken):
+            words = ("fixed", "broken") if found.metric.kind == "rate" else ("higher", "lower")
+            for word, ids in zip(words, (flipped.fixed, flipped.broken), strict=True):
                 yield from wrapped(f"{len(ids):,} {word}: {listing(ids)}" if ids else "", "  ")
         if gated or not verdict.policy.rules:
             yield from _slices(verdict.sliced(suite, found.metric))
@@ -135,15 +138,11 @@ def _slices(slices: list[Estimate]) -> Iterator[Line]:
         )
 
 
-def _estimate(name: str, found: Estimate, note: str = "", indent: str = "") -> Iterator[Line]:
+def _estimate(name: str, found: Estimate, notes: list[str], indent: str = "") -> Iterator[Line]:
     head = f"{indent}{name}  {numbers.figure_and_bounds(found)}"
     if waiting := numbers.pending_range(found):
         head = f"{indent}{name}  {waiting}  {numbers.Scale.of(found).bounds(found.interval)}"
     counts = numbers.counts_text(found)
-    notes = " · ".join(filter(None, [numbers.structure_text(found), note]))
-    if len(whole := f"{head}  {counts}") <= WIDTH:
-        yield Line(whole)
-        yield from wrapped(notes, f"{indent}  ")
-    else:
-        yield Line(head)
-        yield from wrapped(" · ".join(filter(None, [counts, notes])), f"{indent}  ")
+    fits = len(whole := f"{head}  {counts}") <= WIDTH
+    yield Line(whole if fits else head)
+    yield from wrapped(" · ".join(filter(None, notes if fits else [counts, *notes])), f"{indent}  ")

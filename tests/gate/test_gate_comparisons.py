@@ -106,7 +106,7 @@ def test_a_changed_evaluator_judges_the_baseline_again():
     assert (decided.exit_code, decided.differences[0].interval.estimate) == (3, 0)
 
 
-@pytest.mark.parametrize("output", [{"intent": "yes"}, None])
+@pytest.mark.parametrize("output", [{"intent": "yes"}, {"label": ["yes"]}, None])
 def test_outputs_of_another_shape_are_not_judged_again(output):
     def reshaped(position, result):
         return result._replace(execution=Execution(output))

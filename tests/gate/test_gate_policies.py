@@ -19,7 +19,10 @@ FLOOR = RULES + "    min: 0.7\n"
         ("rules: []\n", ":1: rules: List should have at least 1 item"),
         (FLOOR + FLOOR, ":5: rules: "),
         (FLOOR + FLOOR[7:], ":5: rules.1.id: `a` is given twice"),
-        (FLOOR + "min_clusters: 5\n", ":5: min_clusters: Input should be greater than or equal to 10"),
+        (
+            FLOOR + "min_clusters: 5\n",
+            ":5: min_clusters: Input should be greater than or equal to 10",
+        ),
         (FLOOR + "confidence_level: 95\n", ":5: confidence_level: Input should be less than 1"),
         (FLOOR + "version: 2\n", ":5: version: "),
         (FLOOR + "blockon: [FAIL]\n", ":5: blockon: unknown key; did you mean `block_on`?"),
@@ -30,20 +33,48 @@ FLOOR = RULES + "    min: 0.7\n"
         (FLOOR + "    max: 0.9\n", ":2: rules.0: give either `min` or `max`"),
         (RULES + "    margin: 0.1\n", ":2: rules.0: `margin` needs `kind: non_inferiority or"),
         (RULES + "    kind: equivalence\n", ":2: rules.0: `kind: equivalence` needs `margin`"),
-        (RULES + "    min: 70\n", ":4: rules.0.min: 70 does not fit `right`, which runs from 0 to 1; for 70% write 0.7"),
+        (
+            RULES + "    min: 70\n",
+            ":4: rules.0.min: 70 does not fit `right`, which runs from 0 to 1; for 70% write 0.7",
+        ),
         (RULES + "    min: -0.1\n", ":4: rules.0.min: -0.1 does not fit"),
-        (RULES + "    max: 1\n", ":4: rules.0.max: 1 would pass any `right`, which runs from 0 to 1; for 1% write 0.01"),
+        (
+            RULES + "    max: 1\n",
+            ":4: rules.0.max: 1 would pass any `right`, which runs from 0 to 1; for 1% write 0.01",
+        ),
         (RULES + "    min: false\n", ":4: rules.0.min: must be a number"),
         (RULES + "    min: .nan\n", ":4: rules.0.min: "),
-        (RULES + "    kind: non_inferiority\n    margin: 1\n", ":5: rules.0.margin: 1 would pass any"),
-        (FLOOR + "    scope: lang=en\n", ":5: rules.0.scope: must be like `slice/metadata.lang=en`"),
-        (FLOOR + "    scope: slice/metadata.side=evn\n", ":5: rules.0.scope: no case is in this slice; did you mean `even`?"),
-        (FLOOR + "    suite: dmo\n", ":5: rules.0.suite: there is no suite `dmo`; did you mean `demo`?"),
-        (FLOOR.replace("right", "rigt"), ":3: rules.0.metric: no suite has `rigt`; did you mean `right`?"),
-        (RULES.replace("right", "latency_p95") + "    kind: superiority\n", ":2: rules.0.direction: say which way"),
-        (RULES.replace("right", "latency_p95") + "    kind: observed_count\n    max_failures: 0\n", ":4: rules.0.kind: `latency_p95` has no failures"),
+        (
+            RULES + "    kind: non_inferiority\n    margin: 1\n",
+            ":5: rules.0.margin: 1 would pass any",
+        ),
+        (
+            FLOOR + "    scope: lang=en\n",
+            ":5: rules.0.scope: must be like `slice/metadata.lang=en`",
+        ),
+        (
+            FLOOR + "    scope: slice/metadata.side=evn\n",
+            ":5: rules.0.scope: no case is in this slice; did you mean `even`?",
+        ),
+        (
+            FLOOR + "    suite: dmo\n",
+            ":5: rules.0.suite: there is no suite `dmo`; did you mean `demo`?",
+        ),
+        (
+            FLOOR.replace("right", "rigt"),
+            ":3: rules.0.metric: no suite has `rigt`; did you mean `right`?",
+        ),
+        (
+            RULES.replace("right", "latency_p95") + "    kind: superiority\n",
+            ":2: rules.0.direction: say which way",
+        ),
+        (
+            RULES.replace("right", "latency_p95")
+            + "    kind: observed_count\n    max_failures: 0\n",
+            ":4: rules.0.kind: `latency_p95` has no failures",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_bad_policy_names_its_place(tmp_path, text, message):
     path = tmp_path / "p.yaml"
     path.write_text(text)

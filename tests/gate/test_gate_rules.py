@@ -84,29 +84,84 @@ def test_a_count_is_of_cases_and_skips_the_guards_of_intervals(made, limit, expe
             {},
             (INSUFFICIENT, "no_observations", "no_baseline", "missingness_exceeds_policy"),
         ),
-        ("p" * 8 + "mmxx", floor(0, max_missing_fraction=0.19), {}, (INSUFFICIENT, "missingness_exceeds_policy")),
-        ("p" * 8 + "mm", floor(0, max_missing_fraction=0.2), {}, ("PASS", "lower_bound_meets_minimum")),
+        (
+            "p" * 8 + "mmxx",
+            floor(0, max_missing_fraction=0.19),
+            {},
+            (INSUFFICIENT, "missingness_exceeds_policy"),
+        ),
+        (
+            "p" * 8 + "mm",
+            floor(0, max_missing_fraction=0.2),
+            {},
+            ("PASS", "lower_bound_meets_minimum"),
+        ),
         ("f" * 30, floor(0.9, requires_manual_review=True), {}, (REVIEW, "policy_requires_review")),
         ("ppp ppm", floor(0), {}, (REVIEW, "approximate_method_not_permitted")),
         (
             suite("pppp pppp", 2),
             floor(0, requires_manual_review=True),
             {"cluster_method": "bootstrap"},
-            (REVIEW, "policy_requires_review", "unsupported_dependence_structure", "approximate_method_not_permitted"),
+            (
+                REVIEW,
+                "policy_requires_review",
+                "unsupported_dependence_structure",
+                "approximate_method_not_permitted",
+            ),
         ),
-        (GROUPS, MARGIN, APPROXIMATE | {"baseline": GROUPS, "cluster_method": "bootstrap"}, (REVIEW, "unsupported_dependence_structure")),
-        (GROUPS, MARGIN, APPROXIMATE | {"baseline": GROUPS, "difference_method": "betting"}, (REVIEW, "unsupported_dependence_structure")),
-        (GROUPS, MARGIN, {"baseline": GROUPS, "difference_method": "betting", "cluster_weighting": "group"}, ("PASS", "lower_bound_above_margin")),
-        ("ppp ppm", floor(0), APPROXIMATE, (INSUFFICIENT, "missingness_unbounded", "insufficient_clusters")),
-        (GROUPS, MARGIN, APPROXIMATE | {"baseline": "m" + GROUPS[1:]}, (INSUFFICIENT, "missingness_unbounded")),
+        (
+            GROUPS,
+            MARGIN,
+            APPROXIMATE | {"baseline": GROUPS, "cluster_method": "bootstrap"},
+            (REVIEW, "unsupported_dependence_structure"),
+        ),
+        (
+            GROUPS,
+            MARGIN,
+            APPROXIMATE | {"baseline": GROUPS, "difference_method": "betting"},
+            (REVIEW, "unsupported_dependence_structure"),
+        ),
+        (
+            GROUPS,
+            MARGIN,
+            {"baseline": GROUPS, "difference_method": "betting", "cluster_weighting": "group"},
+            ("PASS", "lower_bound_above_margin"),
+        ),
+        (
+            "ppp ppm",
+            floor(0),
+            APPROXIMATE,
+            (INSUFFICIENT, "missingness_unbounded", "insufficient_clusters"),
+        ),
+        (
+            GROUPS,
+            MARGIN,
+            APPROXIMATE | {"baseline": "m" + GROUPS[1:]},
+            (INSUFFICIENT, "missingness_unbounded"),
+        ),
         ("ppp " * 19, floor(0.1), APPROXIMATE, (INSUFFICIENT, "insufficient_clusters")),
-        ("ppp " * 19 + "mm", floor(0.1, max_missing_fraction=0.5), APPROXIMATE, (INSUFFICIENT, "insufficient_clusters")),
+        (
+            "ppp " * 19 + "mm",
+            floor(0.1, max_missing_fraction=0.5),
+            APPROXIMATE,
+            (INSUFFICIENT, "insufficient_clusters"),
+        ),
         ("ppp " * 20, floor(0.1), APPROXIMATE, ("PASS", "lower_bound_meets_minimum")),
-        ("ppp " * 9, floor(0.1), {"cluster_weighting": "group"}, ("PASS", "lower_bound_meets_minimum")),
+        (
+            "ppp " * 9,
+            floor(0.1),
+            {"cluster_weighting": "group"},
+            ("PASS", "lower_bound_meets_minimum"),
+        ),
         ("p " * 9, floor(0.1), {}, ("PASS", "lower_bound_meets_minimum")),
-        ("ppf " * 30, floor(0.1), APPROXIMATE | {"cluster_method": "bootstrap"}, (INSUFFICIENT, "interval_unavailable")),
+        (
+            "ppf " * 30,
+            floor(0.1),
+            APPROXIMATE | {"cluster_method": "bootstrap"},
+            (INSUFFICIENT, "interval_unavailable"),
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_first_tier_of_guards_with_a_hit_lists_all_of_its_hits(made, rule, keys, expected):
     assert ruling(made, rule, **keys) == expected
 
@@ -161,10 +216,15 @@ def test_pending_cases_ask_for_review_only_where_it_could_decide(made, rule, bas
         ("ppm", floor(0.7, max_missing_fraction=0), {"block_on": []}, ("BLOCK", 3)),
         ("p" * 30 + "-", floor(0.7), {"block_on": []}, ("BLOCK", 5)),
         ("f" * 30 + "-", floor(0.7), {}, ("BLOCK", 1)),
-        (run("p" * 30, status="interrupted"), floor(0.7), {"block_on_partial_run": False}, ("BLOCK", 5)),
+        (
+            run("p" * 30, status="interrupted"),
+            floor(0.7),
+            {"block_on_partial_run": False},
+            ("BLOCK", 5),
+        ),
         (run(status="interrupted"), floor(0.7), {}, ("BLOCK", 5)),
     ],
-)  # fmt: skip
+)
 def test_what_blocks(made, rule, keys, gate):
     decided = verdict(made, rule, **keys)
     assert (decided.action, decided.exit_code) == gate
