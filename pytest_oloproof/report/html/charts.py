@@ -1,0 +1,69 @@
+"""What the overview draws, and where."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pytest_oloproof.gate.classification import Confusion
+from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.report import numbers
+
+_MOST_CLASSES = 100
+
+
+class Axis(NamedTuple):
+    low: float
+    high: float
+
+    def at(self, value: float | None, otherwise: float = 0) -> float:
+        """In percent of its length. A bound that does not exist is put at `otherwise`."""
+        if value is None:
+            return otherwise
+        return round(100 * min(1, max(0, (value - self.low) / (self.high - self.low or 1))), 2)
+
+
+def shared_axis(estimates: Sequence[Estimate], lines: Sequence[float] = ()) -> Axis:
+    lows, highs = zip(*(numbers.axis(each, list(lines)) for each in estimates), strict=True)
+    return Axis(min(lows), max(highs))
+
+
+def weakest_first(estimates: Sequence[Estimate]) -> list[Estimate]:
+    def merit(found: Estimate) -> tuple[bool, float]:
+        value = found.interval.estimate
+        return value is None, (value or 0) * (-1 if found.metric.is_cost else 1)
+
+    return sorted(estimates, key=merit)
+
+
+def classes(metrics: Sequence[Estimate], confusion: Confusion) -> list[tuple[str, list[Estimate]]]:
+    """The weakest classes by recall, each with its recall and its precision."""
+    named = {each.metric.name: each for each in metrics if each.suite == confusion.suite}
+    recall, precision = f"{confusion.name}.recall.", f"{confusion.name}.precision."
+    recalls = weakest_first([each for name, each in named.items() if name.startswith(recall)])
+    labels = [each.metric.name.removeprefix(recall) for each in recalls[:_MOST_CLASSES]]
+    return [(label, [named[recall + label], named[precision + label]]) for label in labels]
+
+
+class Matrix(NamedTuple):
+    labels: list[str]
+    left_out: int  # classes
+    cells: list[tuple[int, int, int, float]]  # row, column, count, share of the expected class
+    mistakes: list[tuple[tuple[str, str], int]]  # the commonest first
+
+
+def matrix(confusion: Confusion) -> Matrix:
+    """Of too many classes, it keeps those with the most mistakes."""
+    totals, trouble = Counter[str](), Counter[str]()
+    for (wanted, got), count in confusion.counts.items():
+        totals[wanted] += count
+        for label in (wanted, got):
+            trouble[label] += count * (wanted != got)
+    labels = sorted((label for label, _ in trouble.most_common(_MOST_CLASSES)), key=str.casefold)
+    place = {label: number for number, label in enumerate(labels)}
+    cells = [
+        (place[wanted], place[got], count, count / totals[wanted])
+        for (wanted, got), count in confusion.counts.items()
+        if wanted in place and got in place
+    ]
+    mistakes = Counter({pair: n for pair, n in confusion.counts.items() if pair[0] != pair[1]})
+    return Matrix(labels, len(trouble) - len(labels), cells, mistakes.most_common())

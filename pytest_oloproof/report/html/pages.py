@@ -1,0 +1,64 @@
+"""Filling the templates. A page carries its styles and scripts, and may run no others."""
+
+import base64
+import hashlib
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from pytest_oloproof.gate.rules import failures
+from pytest_oloproof.report import advice, numbers, usage
+from pytest_oloproof.report.html import charts
+from pytest_oloproof.values import compact
+
+
+class Pages:
+    def __init__(self, *added: Path) -> None:
+        """`added` are the folders of further templates, styles and scripts."""
+        folders = [Path(__file__).with_name("templates"), *added]
+        style, script = (
+            "\n".join(file.read_text("utf-8") for at in folders for file in sorted(at.glob(kind)))
+            for kind in ("*.css", "*.js")
+        )
+        self.security_policy = (
+            f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'"
+        ) + ("; connect-src 'self'" if added else "")
+        self._templates = Environment(
+            loader=FileSystemLoader(folders),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters |= {
+            "n": "{:,}".format,
+            "query": partial(urlencode, errors="replace"),
+            "script_data": _script_data,
+        }
+        self._templates.globals |= {
+            "style": Markup(style),
+            "script": Markup(script),
+            "security_policy": self.security_policy,
+            "advice": advice,
+            "charts": charts,
+            "failures": failures,
+            "numbers": numbers,
+            "usage": usage,
+        }
+
+    def render(self, name: str, **values: Any) -> str:
+        return self._templates.get_template(name).render(values)
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _script_data(data: Any) -> Markup:
+    """JSON that cannot end its element."""
+    return Markup(compact(data).replace("<", "\\u003c"))
