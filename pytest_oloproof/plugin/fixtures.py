@@ -17,7 +17,7 @@ from pytest_oloproof.values import plain
 
 EVALUATOR_ATTRIBUTE = "oloproof_evaluator"
 TRIAL = pytest.StashKey[Trial]()
-BEFORE_CALL = pytest.StashKey[Callable[[pytest.FixtureRequest, Trial], None]]()
+CALL_SYSTEM = pytest.StashKey[Callable[[pytest.Item], None]]()
 
 
 class NoOutput(Exception):
@@ -61,7 +61,9 @@ def system_output(request: pytest.FixtureRequest) -> Any:
     trial = trial_of(request)
     if trial.runner.suite.system is None:
         pytest.fail("give the marker a `system=`, or define an `output` fixture", pytrace=False)
-    request.config.stash[BEFORE_CALL](request, trial)
+    for name in trial.runner.surroundings.first:  # a mock may come later among the arguments
+        request.getfixturevalue(name)
+    request.config.stash[CALL_SYSTEM](request.node)
     execution = trial.runner.execution(trial)
     if execution.error is not None:
         raise NoOutput

@@ -1,30 +1,25 @@
-"""Running an item that is a case: its output, its judgments, and whether it passes."""
+"""Taking an item that is a case through pytest's setup and call."""
 
 import inspect
-import re
 import time
-from collections.abc import Generator, Iterator
-from itertools import takewhile
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 from pytest_oloproof.errors import OloproofError
-from pytest_oloproof.evaluators.code import BodyEvaluator, is_run_by_pytest
-from pytest_oloproof.evaluators.judging import without_output
-from pytest_oloproof.judgment import PASSED, Judgment
-from pytest_oloproof.plugin import messages
 from pytest_oloproof.plugin.agenda import Agenda
-from pytest_oloproof.plugin.fixtures import BEFORE_CALL, TRIAL
-from pytest_oloproof.plugin.internals import arguments_of, queued_on_worker
+from pytest_oloproof.plugin.conclusion import Concluder
+from pytest_oloproof.plugin.fixtures import CALL_SYSTEM, TRIAL
+from pytest_oloproof.plugin.internals import arguments_of
+from pytest_oloproof.plugin.messages import skip_message
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.shortcut import Shortcut, fill_fixtures
 from pytest_oloproof.plugin.suite_file import CaseItem
-from pytest_oloproof.rating import as_rated, ratings_of
-from pytest_oloproof.results import Execution, Result
+from pytest_oloproof.plugin.upcoming import Upcoming
+from pytest_oloproof.results import Execution
 from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.running.workshop import Workshop
-from pytest_oloproof.suite.plan import plain_case
 from pytest_oloproof.systems.failures import described
 from pytest_oloproof.systems.job import NotCalled
 from pytest_oloproof.systems.loop import resolved
@@ -33,7 +28,7 @@ from pytest_oloproof.values import plain
 
 _NEWS = pytest.StashKey[dict[str, str]]()  # attributes for the item's next report
 _NOT_NEEDED = "oloproof: the rules were decided without this case"
-_MAY_BE_SKIPPED = {"skip", "skipif", "xfail"}
+_FAILURES = Exception, SystemExit, pytest.fail.Exception  # all but skips and Ctrl-C
 
 
 class _Unneeded(pytest.skip.Exception):  # type: ignore[name-defined, misc]
@@ -42,11 +37,15 @@ class _Unneeded(pytest.skip.Exception):  # type: ignore[name-defined, misc]
 
 class ItemHooks:
     def __init__(self, settings: Settings, agenda: Agenda, workshop: Workshop) -> None:
-        self._settings, self._agenda, self._workshop = settings, agenda, workshop
+        self._option, self._early_stop, self._workshop = (
+            settings.option,
+            agenda.early_stop,
+            workshop,
+        )
+        self._concluder = Concluder(agenda, workshop.secrets)
         self._shortcut = Shortcut(settings.config)
-        self._positions: dict[pytest.Item, int] = {}
-        self._rated_cases = {(each.suite, each.case) for each in agenda.ratings.values()}
-        settings.config.stash[BEFORE_CALL] = self._before_call
+        self._upcoming = Upcoming(agenda.early_stop, on_worker=bool(settings.worker))
+        settings.config.stash[CALL_SYSTEM] = self._call_system
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(
@@ -57,31 +56,31 @@ class ItemHooks:
         trial, started = item.stash[TRIAL], time.time()
         if not self._is_needed(trial):
             return self._shortcut.skipped(item, _NOT_NEEDED)
-        if trial.runner.suite.name not in self._agenda.covered or not trial.runner.is_ready(trial):
+        if not self._concluder.is_gated(trial) or not trial.runner.is_ready(trial):
             return None
         try:
-            self._call_system(item, trial)
-        except OloproofError as error:
+            self._call_system(item)
+        except OloproofError as error:  # about the calls ahead; this one's reply is in
             self._workshop.fail(error)
-        return self._shortcut.passed(item, started, self._news(trial, self._finish(trial)))
+        return self._shortcut.passed(item, started, self._concluder.conclude(trial).news)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        trial = item.stash.get(TRIAL, None)
+        __tracebackhide__ = True
+        if (trial := item.stash.get(TRIAL, None)) is None:
+            return (yield)
         try:
-            yield
+            return (yield)
         except (NotCalled, OloproofError) as reason:
-            raise self._halted(reason) if trial else reason from None
-        except (Exception, SystemExit, pytest.fail.Exception):
-            if not trial or not trial.execution or trial.execution.error is None:
+            raise self._halted(reason) from None
+        except _FAILURES:
+            if not trial.has_failed:
                 raise
-            # The call phase tells of an output that did not come, unless pytest can tell it better.
-            if (
-                not trial.runner.suite.system
-                and trial.runner.suite.name not in self._agenda.covered
-            ):
-                item.stash[_NEWS] = self._news(trial, self._finish(trial))
+            # The call phase tells of an output that did not come, unless it is a fixture's fault.
+            if not trial.runner.suite.system and not self._concluder.is_gated(trial):
+                item.stash[_NEWS] = self._concluder.conclude(trial).news
                 raise
+            return None
 
     @pytest.hookimpl(specname="pytest_runtest_setup", tryfirst=True)
     def pytest_runtest_setup_first(self, item: pytest.Item) -> None:
@@ -89,14 +88,20 @@ class ItemHooks:
             return
         if not self._is_needed(trial):
             raise _Unneeded(_NOT_NEEDED)
-        if isinstance(item, pytest.Function) and self._shortcut.may_fill(item, trial):
-            self._call_system(item, trial)
+        if not isinstance(item, pytest.Function):
+            return
+        if self._option.setuponly and not self._option.setupplan and "output" in item.fixturenames:
+            raise _Unneeded("oloproof: setting up `output` would call the system")
+        if self._shortcut.may_fill(item, trial):
+            self._call_system(item)
             fill_fixtures(item, trial)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
         self, fixturedef: Any, request: pytest.FixtureRequest
     ) -> Generator[None, Any, Any]:
+        """The user's own `output` fixture is their system."""
+        __tracebackhide__ = True
         trial = request.node.stash.get(TRIAL, None) if fixturedef.argname == "output" else None
         if trial is None or trial.runner.suite.system:
             return (yield)
@@ -104,7 +109,7 @@ class ItemHooks:
         token, started = reported.set(usages), time.perf_counter()
         try:
             output = yield
-        except (Exception, SystemExit, pytest.fail.Exception) as error:
+        except _FAILURES as error:
             trial.execution = Execution(error=described(error))
             raise
         finally:
@@ -117,14 +122,12 @@ class ItemHooks:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if (trial := pyfuncitem.stash.get(TRIAL, None)) is None:
             return None
-        if trial.execution and trial.execution.error is not None:
+        if trial.has_failed:
             return True
-        # pytest-asyncio has wrapped its tests by now; anyio runs its own.
-        if (
-            inspect.iscoroutinefunction(pyfuncitem.obj)
-            and "anyio_backend" not in pyfuncitem.funcargs
-        ):
-            resolved(pyfuncitem.obj(**arguments_of(pyfuncitem)))
+        # pytest-asyncio has wrapped its tests by now, and anyio runs its own.
+        body = pyfuncitem.obj
+        if inspect.iscoroutinefunction(body) and "anyio_backend" not in pyfuncitem.funcargs:
+            resolved(body(**arguments_of(pyfuncitem)))
             return True
         return None
 
@@ -138,22 +141,18 @@ class ItemHooks:
             yield
         except pytest.exit.Exception:
             raise
-        except (Exception, SystemExit, pytest.fail.Exception) as error:
-            had_output = not trial.execution or trial.execution.error is None
-            raised = error if had_output else None
-        latency_ms = round((time.perf_counter() - started) * 1000, 3)
-        answered_for = self._judge_body(trial, raised, latency_ms)
+        except _FAILURES as error:
+            raised = None if trial.has_failed else error
+        answered_for = self._concluder.judge_body(trial, raised, time.perf_counter() - started)
         try:
-            self._call_system(item, trial)
-            result = self._finish(trial)
+            self._call_system(item)
+            item.stash[_NEWS], failure = self._concluder.conclude(trial)
         except (NotCalled, OloproofError) as reason:
             raise self._halted(reason) from None
-        item.stash[_NEWS] = news = self._news(trial, result)
         if raised is not None and not answered_for:
             raise raised
-        gated = trial.runner.suite.name in self._agenda.covered
-        if not gated and news["oloproof_outcome"] in ("missed", "errored"):
-            pytest.fail(self._workshop.secrets.hidden(self._faults(trial, result)), pytrace=False)
+        if failure:
+            pytest.fail(failure, pytrace=False)
         return None
 
     @pytest.hookimpl(wrapper=True)
@@ -164,122 +163,28 @@ class ItemHooks:
         if news := item.stash.get(_NEWS, None):
             del item.stash[_NEWS]
             vars(report).update(news)
-        elif report.skipped and (trial := item.stash.get(TRIAL, None)):
-            by_user = not call.excinfo or not isinstance(call.excinfo.value, _Unneeded)
-            if by_user:
+        elif call.excinfo and (trial := item.stash.get(TRIAL, None)):
+            if report.skipped and not isinstance(call.excinfo.value, _Unneeded):
                 suite, secrets = trial.runner.suite.name, self._workshop.secrets
-                vars(report)["oloproof"] = messages.skip_message(suite, trial.case.id, secrets)
+                vars(report)["oloproof"] = skip_message(suite, trial.case.id, secrets)
+            elif report.failed and call.when == "call":  # a subtest, while the body goes on
+                self._concluder.judge_body(trial, call.excinfo.value, call.duration)
         return report
 
-    def _before_call(self, request: pytest.FixtureRequest, trial: Trial) -> None:
-        if self._settings.dry:
-            raise _Unneeded("oloproof: no system is called in this mode")
-        for name in trial.runner.surroundings.first:  # a mock may come later among the arguments
-            request.getfixturevalue(name)
-        self._call_system(request.node, trial)
-
-    def _call_system(self, item: pytest.Item, trial: Trial) -> None:
-        if trial.execution is None:
-            trial.runner.look_ahead(trial, lambda: self._upcoming(item, trial))
+    def _call_system(self, item: pytest.Item) -> None:
+        if (trial := item.stash[TRIAL]).execution is None:
+            trial.runner.look_ahead(trial, lambda: self._upcoming.after(item))
             try:
                 trial.runner.execution(trial)
             except pytest.fail.Exception as timeout:  # pytest-timeout has ended the wait
                 trial.execution = Execution(error=str(timeout))
 
-    def _upcoming(self, item: pytest.Item, trial: Trial) -> Iterator[Trial]:
-        """The trials that are sure to follow in this process, under the same wider fixtures."""
-        items, early_stop = item.session.items, self._agenda.early_stop
-        if self._settings.worker:
-            positions: Iterator[int] = queued_on_worker(item.config)
-        else:
-            self._positions = self._positions or {each: at for at, each in enumerate(items)}
-            positions = iter(range(self._positions[item] + 1, len(items)))
-
-        def follows(other: pytest.Item) -> bool:
-            theirs = other.stash.get(TRIAL, None)
-            if theirs is None or theirs.runner is not trial.runner:
-                return False
-            return not early_stop or early_stop.is_due(trial.runner.suite.name, theirs.case.id)
-
-        marks = {mark.name for mark in item.iter_markers()}
-        for other in takewhile(follows, map(items.__getitem__, positions)):
-            if not any(
-                m.name in _MAY_BE_SKIPPED and m.name not in marks for m in other.own_markers
-            ):
-                yield other.stash[TRIAL]
-
     def _is_needed(self, trial: Trial) -> bool:
-        early_stop = self._agenda.early_stop
-        return early_stop is None or early_stop.admits(trial.runner.suite.name, trial.case.id)
+        suite = trial.runner.suite.name
+        return self._early_stop is None or self._early_stop.admits(suite, trial.case.id)
 
     def _halted(self, reason: Exception) -> _Unneeded:
         if isinstance(reason, OloproofError):
             self._workshop.fail(reason)
         self._workshop.failure = self._workshop.failure or str(reason)
         return _Unneeded(f"oloproof: {reason}")
-
-    def _judge_body(self, trial: Trial, raised: BaseException | None, latency_ms: float) -> bool:
-        """Returns whether a rule answers for what the body raised."""
-        suite = trial.runner.suite
-        name = next(
-            (n for n, each in suite.evaluators.items() if type(each) is BodyEvaluator), None
-        )
-        if name is None or (trial.execution and trial.execution.error is not None):
-            return False
-        error = None
-        if raised is None:
-            trial.judgments[name] = PASSED
-        elif _is_miss(raised):
-            trial.judgments[name] = Judgment(False, str(raised)[:2000] or type(raised).__name__)
-        else:
-            error = described(raised)
-            trial.judgments[name] = Judgment.missing(error)
-        if trial.execution is None and suite.system is None:
-            trial.execution = Execution(error=error, latency_ms=latency_ms)
-        return trial.case.id in self._agenda.covered.get(suite.name, {}).get(name, ())
-
-    def _finish(self, trial: Trial) -> Result:
-        runner = trial.runner
-        execution = runner.execution(trial)
-        for name, evaluator in runner.suite.evaluators.items():
-            if name in trial.judgments:
-                continue
-            if is_run_by_pytest(evaluator):  # and it never got that far
-                on_error = evaluator.on_execution_error if execution.error else "missing"
-                trial.judgments[name] = without_output(on_error, evaluator.score_range)
-            else:
-                runner.judgment(trial, evaluator)
-        result = trial.harvest()
-        if self._agenda.early_stop:
-            self._agenda.early_stop.heard(runner.suite.name, result)
-        return result
-
-    def _news(self, trial: Trial, result: Result) -> dict[str, str]:
-        return {
-            "oloproof": messages.result_message(
-                trial.runner.suite.name, result, self._workshop.secrets
-            ),
-            "oloproof_outcome": self._rated(trial, result).outcome,
-        }
-
-    def _rated(self, trial: Trial, result: Result) -> Result:
-        name = trial.runner.suite.name
-        if (name, trial.case.id) not in self._rated_cases:
-            return result
-        plan, case = self._agenda.plans[name], plain_case(trial.case)
-        return as_rated(plan, result, ratings_of(plan, case, result, self._agenda.ratings))
-
-    def _faults(self, trial: Trial, result: Result) -> str:
-        judgments = self._rated(trial, result).judgments.items()
-        faults = (
-            f"{name}: {each.explanation or 'failed'}"
-            for name, each in judgments
-            if each.passed is False or each.status == "missing"
-        )
-        return result.execution.error or "\n".join(faults)
-
-
-def _is_miss(error: BaseException) -> bool:
-    if isinstance(error, pytest.fail.Exception):
-        return not re.match(r"Timeout \(?>", str(error))  # pytest-timeout's: no answer came
-    return isinstance(error, AssertionError)

@@ -25,6 +25,11 @@ class Trial:
     judgments: dict[str, Judgment] = field(default_factory=dict)
     cached_judgments: int = 0
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the system was called, and gave no output."""
+        return self.execution is not None and self.execution.error is not None
+
     def harvest(self) -> Result:
         """The result. The trial lets go of it, and starts afresh if its item is run again."""
         execution = self.execution or Execution()

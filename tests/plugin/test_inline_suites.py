@@ -315,3 +315,30 @@ def test_workers_report_inline_suites_without_any_option(workspace, module):
     outcome = workspace.pytest("-n", "2")
     assert (outcome.code, len(workspace.calls())) == (1, 3)
     assert "2 / 3 observed" in outcome.text
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
+def test_a_failed_subtest_is_a_miss(workspace, module):
+    module(
+        """
+        @pytest.mark.oloproof
+        def test_parts(subtests):
+            with subtests.test():
+                assert False
+        """
+    )
+    assert workspace.pytest("--oloproof-json=report.json").metric("parts")["estimate"] == 0
+
+
+def test_setup_only_does_not_run_an_output_fixture(workspace, module):
+    module(
+        """
+        @pytest.fixture
+        def output(case):
+            return answer(case.input)
+
+        @pytest.mark.oloproof(dataset="cases.jsonl")
+        def test_demo(right): ...
+        """
+    )
+    assert (workspace.pytest("--setup-only").code, workspace.calls()) == (0, [])
