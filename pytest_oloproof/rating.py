@@ -28,7 +28,7 @@ class Rating:
     group: str | None = None
 
     def __post_init__(self) -> None:
-        texts = self.suite, self.case, self.criterion, self.by, self.at, self.key
+        texts = self.suite, self.case, self.criterion, self.by, self.at, self.key, self.note or ""
         if self.rating not in ("good", "bad") or not all(isinstance(t, str) for t in texts):
             raise ValueError("not a rating")
 

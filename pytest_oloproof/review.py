@@ -1,13 +1,11 @@
 """What a person can do to a stored run. The command and the UI both come here."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from pytest_oloproof.case import Case
 from pytest_oloproof.deciding import verdict_as_run
 from pytest_oloproof.errors import ConfigError, listing, suggestion
-from pytest_oloproof.evaluators.registry import BUILT_IN, built_in
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.judgment import Judgment
 from pytest_oloproof.project import Project, now
@@ -17,9 +15,8 @@ from pytest_oloproof.results import Criterion, Result, Run, SuiteRun
 from pytest_oloproof.store.ratings import change_ratings, ratings_path
 from pytest_oloproof.suite.dataset import DatasetSpec, load_dataset
 from pytest_oloproof.suite.editing import update_cases
-from pytest_oloproof.values import ABSENT, digest, pick, plain
-
-_WITHOUT_TRUTH = ("regex", "json_schema", "test_body")
+from pytest_oloproof.truth import Truth
+from pytest_oloproof.values import digest, pick, plain
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +37,11 @@ class Entry:
     @property
     def key(self) -> str:
         return rating_key(self.suite.name, self.case, self.criterion, self.result)
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether its rating measures a model judge."""
+        return bool(self.rating and self.rating.judge)
 
 
 class Review:
@@ -77,15 +79,39 @@ class Review:
                 hand.setdefault(each.case.id, each)
         return [each for hand in drawn.values() for each in hand.values()]
 
-    def rate(
-        self, entries: Iterable[Entry], good: bool, note: str = "", *, blind: bool = False
-    ) -> None:
-        """`blind`: they were drawn by `sample`, and shown without the judge's verdict."""
-        self._record([(each, self._rating(each, good, note, blind)) for each in entries])
+    def find(
+        self,
+        name: str,
+        suite: str | None = None,
+        replicate: int | None = None,
+        criterion: str | None = None,
+        *,
+        sample: int | None = None,
+    ) -> Entry:
+        """The one thing to rate that these describe, within the sample of that size if given."""
+        _, case = self._run.find_case(name, suite)
+        pool = self.sample(sample, criterion) if sample else self.entries(criterion)
+        entries = [e for e in pool if e.case is case and replicate in (None, e.result.replicate)]
+        if not entries:
+            problem = "it is not in the sample" if sample else "it has no output to rate"
+            raise ConfigError(problem, key=case.id)
+        # Of several, the one that was left to a person, or else rated by one, is meant.
+        pending = [each for each in entries if each.judgment.status == "pending"]
+        entries = pending or [each for each in entries if each.rating] or entries
+        if len(names := {each.criterion.name for each in entries}) > 1:
+            raise ConfigError(
+                f"say which of {listing(sorted(names))} with --criterion", key=case.id
+            )
+        if len({each.key for each in entries}) > 1:
+            raise ConfigError("its replicates differ; say which with --replicate", key=case.id)
+        return entries[0]
 
-    def take_back(self, entries: Iterable[Entry]) -> None:
-        for each in entries:
-            change_ratings(ratings_path(self._project.folder, each.suite), remove=[each.key])
+    def rate(self, entry: Entry, good: bool, note: str = "", *, blind: bool = False) -> None:
+        """`blind`: it was drawn by `sample`, and shown without the judge's verdict."""
+        self._record([(entry, self._rating(entry, good, note, blind))])
+
+    def take_back(self, entry: Entry) -> None:
+        change_ratings(ratings_path(self._project.folder, entry.suite), remove=[entry.key])
 
     def import_labels(self, labels: Mapping[str, bool], criterion: str | None = None) -> int:
         """Take people's labels, by case id, as a blind random sample. Returns how many applied."""
@@ -101,31 +127,36 @@ class Review:
                 "a case has several outputs, and a label does not say which it is for"
             )
         self._record(
-            [(each, self._rating(each, labels[each.case.id], "", True)) for each in entries]
+            [(each, self._rating(each, labels[each.case.id], "imported", True)) for each in entries]
         )
         return len({each.key for each in entries})
 
-    def accept_output(self, entry: Entry, *, whole_group: bool = False) -> list[str]:
+    def accept_output(
+        self, entry: Entry, note: str = "", *, whole_group: bool = False
+    ) -> list[str]:
         """Make the output the ground truth, and rate it Good. Returns the ids that changed."""
+        if (truth := Truth.of(entry.criterion.definition)) is None:
+            raise ConfigError(f"`{entry.criterion.name}` uses no ground truth")
+        if isinstance(error := pick(entry.judgment.details, "output.error"), str):
+            raise ConfigError(f"this output cannot be a ground truth: {error}", key=entry.case.id)
+        value = truth.offered_by(entry.result.execution.output)
         folder = (self._project.folder / entry.suite.source).parent
         for spec in map(DatasetSpec.model_validate, entry.suite.datasets):
-            rows = {case.id: case for case in load_dataset(spec, folder)}
-            if (row := rows.get(entry.case.id)) and plain(row.input) == entry.case.input:
-                chosen = (
-                    [each for each in rows.values() if each.unit == row.unit]
-                    if whole_group
-                    else [row]
-                )
-                changes = {each.id: {"expected": _as_truth(entry, each)} for each in chosen}
+            rows = load_dataset(spec, folder)
+            row = next((each for each in rows if each.id == entry.case.id), None)
+            if row and plain(row.input) == entry.case.input:
+                self._project.ratings([entry.suite])  # if they are unreadable, nothing is written
+                chosen = [each for each in rows if each.unit == row.unit] if whole_group else [row]
+                changes = {c.id: {"expected": truth.written(c, value, rows)} for c in chosen}
                 update_cases(spec, folder, changes)
-                self.rate([entry], True, "accepted as ground truth")
+                self.rate(entry, True, note or "accepted as ground truth")
                 return list(changes)
         raise ConfigError(f"`{entry.case.id}` is not a row of a data set file as it is now")
 
     def verdict(self) -> Verdict:
         """The run's verdict with the ratings so far, which the history then shows."""
         verdict = verdict_as_run(self._project, self._run)
-        if self._project.has_store:
+        if self._project.has_store and self._run.suites:  # a running one has none yet
             self._project.runs.summarize(self._run.id, listing_summary(verdict))
         return verdict
 
@@ -137,7 +168,7 @@ class Review:
 
     def _rating(self, entry: Entry, good: bool, note: str, blind: bool) -> Rating:
         # Rating it again must not take a disagreement out of the sample.
-        sampled = blind or bool(entry.rating and entry.rating.judge)
+        sampled = blind or entry.is_sampled
         return Rating(
             suite=entry.suite.name,
             case=entry.case.id,
@@ -160,24 +191,3 @@ class Review:
 
 def _lot(entry: Entry) -> str:
     return digest(entry.criterion.question, entry.case.id, entry.result.replicate)
-
-
-def _as_truth(entry: Entry, row: Case) -> Any:
-    """The row's expected value, with the output's judged field where the evaluator looks."""
-    options = dict(entry.criterion.definition)
-    kind = options.pop("type")
-    value = pick(entry.result.execution.output, options.get("field"))
-    if value is ABSENT or value is None or kind in _WITHOUT_TRUTH:
-        raise ConfigError(f"`{entry.criterion.name}` has no ground truth that this output could be")
-    path = built_in(kind).model_validate(options).expected_path(row) if kind in BUILT_IN else None
-    return _with(plain(row.expected), path.split(".") if path else [], value)
-
-
-def _with(whole: Any, steps: list[str], value: Any) -> Any:
-    if not steps:
-        return value
-    step, *rest = steps
-    if isinstance(whole, list) and step.isdecimal() and (at := int(step)) < len(whole):
-        return [*whole[:at], _with(whole[at], rest, value), *whole[at + 1 :]]
-    fields = whole if isinstance(whole, dict) else {}
-    return {**fields, step: _with(fields.get(step), rest, value)}

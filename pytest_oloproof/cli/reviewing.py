@@ -11,7 +11,6 @@ from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.project import Project
 from pytest_oloproof.report import cases
 from pytest_oloproof.report.lines import Line
-from pytest_oloproof.results import Run
 from pytest_oloproof.review import Entry, Review
 from pytest_oloproof.suite.labels import load_labels
 
@@ -21,17 +20,24 @@ _BLIND_KEYS = "[g]ood, [b]ad, [u]ndo, [q]uit"  # no skipping: it would unbalance
 
 def review(options: argparse.Namespace) -> int:
     project = Project(options.folder)
-    run = project.find(options.run)
-    desk = Review(project, run, options.by)
+    desk = Review(project, project.find(options.run), options.by)
     acting = options.good or options.bad or options.accept_output or options.undo
     if bool(options.case) != acting:
         raise ConfigError("give `--case ID` with one of --good, --bad, --accept-output and --undo")
+    if options.group and not options.accept_output:
+        raise ConfigError("goes with --accept-output", key="--group")
+    if options.sample == 0:
+        raise ConfigError("must be at least 1", key="--sample")
     if options.labels:
         labels = load_labels(Path(options.labels), options.column)
         applied = desk.import_labels(labels, options.criterion)
         _say(options, f"Imported {applied:,} of {len(labels):,} labels.")
     elif options.case:
-        _act(desk, _chosen(desk, run, options), options)
+        _act(desk, options)
+        if options.sample and not options.json:  # a verdict now would show what the judge said
+            show([Line(f"{len(_waiting(desk, options)):,} of the sample still to rate.")])
+            desk.verdict()
+            return 0
     elif options.json:
         show_json([_data(each, blind=bool(options.sample)) for each in _waiting(desk, options)])
         return 0
@@ -45,47 +51,32 @@ def _waiting(desk: Review, options: argparse.Namespace) -> list[Entry]:
     if not options.sample:
         return desk.pending(options.criterion)
     drawn = desk.sample(options.sample, options.criterion)
-    return [each for each in drawn if not (each.rating and each.rating.judge)]
+    return [each for each in drawn if not each.is_sampled]
 
 
-def _chosen(desk: Review, run: Run, options: argparse.Namespace) -> list[Entry]:
-    suite, case = run.find_case(options.case, options.suite)
-    pool = (
-        desk.sample(options.sample, options.criterion)
-        if options.sample
-        else desk.entries(options.criterion)
-    )
-    entries = [
-        each
-        for each in pool
-        if each.suite is suite and each.case is case
-        if options.replicate in (None, each.result.replicate)
-    ]
-    # With several criteria, the one that awaits a person is the one that is meant.
-    meant = [e for e in entries if (e.rating if options.undo else e.judgment.status == "pending")]
-    entries = meant or entries
-    if not entries:
-        problem = "it is not in the sample" if options.sample else "it has no output to rate"
-        raise ConfigError(problem, key=case.id)
-    if len(names := {each.criterion.name for each in entries}) > 1:
-        raise ConfigError(f"say which of {listing(sorted(names))} with --criterion", key=case.id)
-    if len({each.key for each in entries}) > 1:
-        raise ConfigError("its replicates differ; say which with --replicate", key=case.id)
-    return entries[:1]
-
-
-def _act(desk: Review, entries: list[Entry], options: argparse.Namespace) -> None:
+def _act(desk: Review, options: argparse.Namespace) -> None:
+    place = options.case, options.suite, options.replicate, options.criterion
+    entry = desk.find(*place, sample=options.sample)
     if options.undo:
-        desk.take_back(entries)
+        if entry.rating is None:
+            raise ConfigError("it has no rating to take back", key=entry.case.id)
+        desk.take_back(entry)
+        _say(options, f"Took back the rating of {entry.case.id}.")
     elif options.accept_output:
-        changed = desk.accept_output(entries[0], whole_group=options.group)
-        _say(options, f"Updated the ground truth of {listing(changed)}.")
+        changed = desk.accept_output(entry, options.note, whole_group=options.group)
+        _say(options, _updated(changed))
     else:
-        desk.rate(entries, options.good, options.note, blind=bool(options.sample))
+        desk.rate(entry, options.good, options.note, blind=bool(options.sample))
+        _say(options, f"Rated {entry.case.id} {'Good' if options.good else 'Bad'}.")
+
+
+def _updated(ids: list[str]) -> str:
+    return f"Updated the ground truth of {listing(ids)}."
 
 
 def _walk(desk: Review, entries: list[Entry], *, blind: bool) -> None:
     at = 0
+    rated: list[int] = []
     while at < len(entries):
         entry = entries[at]
         show(_shown(entry, f"{at + 1} of {len(entries)}", blind=blind))
@@ -96,21 +87,23 @@ def _walk(desk: Review, entries: list[Entry], *, blind: bool) -> None:
         key, _, note = answer.strip().partition(" ")
         if key == "q":
             break
-        if key in ("g", "b"):
-            desk.rate([entry], key == "g", note.strip(), blind=blind)
-        elif key == "u" and at:
-            at -= 1
-            desk.take_back([entries[at]])
-            continue
-        elif key in ("a", "A") and not blind:
+        if key == "u" and rated:
+            at = rated.pop()
+            desk.take_back(entries[at])
+        elif key == "s" and not blind:
+            at += 1
+        elif key in ("g", "b") or (key in ("a", "A") and not blind):
             try:
-                desk.accept_output(entry, whole_group=key == "A")
+                if key in ("g", "b"):
+                    desk.rate(entry, key == "g", note.strip(), blind=blind)
+                else:
+                    changed = desk.accept_output(entry, note.strip(), whole_group=key == "A")
+                    show([Line(_updated(changed))])
             except ConfigError as error:
                 show([Line(str(error), "red")])
-                continue
-        elif key != "s" or blind:
-            continue
-        at += 1
+            else:
+                rated.append(at)
+                at += 1
     show([Line()] if entries else [Line("Nothing awaits review."), Line()])
 
 

@@ -1,0 +1,1 @@
+from review.mock_judge import judge  # noqa: F401

@@ -1,0 +1,63 @@
+import csv
+
+import pytest
+from harness import floor
+
+NOT_VALIDATED = {"floor": ("INSUFFICIENT_EVIDENCE", "evaluator_not_validated")}
+
+
+def test_a_judge_decides_only_once_a_blind_sample_validates_it(workspace, judge):
+    def gate(**changes):
+        workspace.recorded("pf" * 40, evaluators=[judge | changes])
+        return workspace.gate()
+
+    workspace.policy(floor(0.3))
+    assert gate().decisions == NOT_VALIDATED
+    drawn = workspace.command("review", "--sample=50", "--json")
+    assert "SECRET" not in drawn.text
+    assert workspace.command("review", "--sample=10", "--json").report == drawn.report[:10]
+
+    outside = min({f"c{n}" for n in range(80)} - {each["id"] for each in drawn.report})
+    assert workspace.command("review", "--sample=50", "--case", outside, "--good").code == 2
+    chosen = workspace.command("review", "--case", outside, "--good", "--json")
+    assert chosen.report["judges"][0]["rated"] == 0
+
+    keys = ["g" if each["output"]["label"] == "yes" else "b" for each in drawn.report]
+    walk = workspace.command("review", "--sample=50", stdin="\n".join(["s", *keys]).encode())
+    assert "SECRET" not in walk.text
+    assert "agrees with people on 50 of 50" in walk.prose
+    assert gate().code == 0
+
+    # The same labels measure another model, and this one passes everything.
+    lenient = gate(model="lenient")
+    assert lenient.decisions == NOT_VALIDATED
+    assert lenient.report["judges"][0]["false_passes"] == keys.count("b")
+    reworded = gate(rubric_text="Is it polite?")
+    assert (reworded.decisions, reworded.report["judges"][0]["rated"]) == (NOT_VALIDATED, 0)
+
+
+def test_passing_everything_never_qualifies_however_rare_bad_outputs_are(workspace, judge):
+    workspace.recorded("p" * 98 + "ff", evaluators=[judge | {"model": "lenient"}])
+    workspace.policy(floor(0.3))
+    workspace.gate()
+    workspace.write("labels.csv", "id,label\n" + "".join(f"c{n},{n < 98}\n" for n in range(100)))
+    imported = workspace.command("review", "--import=labels.csv", "--json")
+    assert imported.report["judges"][0]["overall"]["lower"] > 0.9
+    assert imported.decisions == NOT_VALIDATED
+    assert workspace.command("review", "--case=c99", "--accept-output").code == 0
+
+
+def test_agreement_on_natural_questions(workspace, judge, public_data):
+    labels = public_data / "judges" / "nq301_gpt4.csv"
+    rows = list(csv.DictReader(labels.read_text().splitlines()))
+    cases = [{"id": row["id"], "group_id": row["group_id"], "input": "?"} for row in rows]
+    outputs = [{"id": row["id"], "label": "yes" if row["judge"] == "1" else "no"} for row in rows]
+    workspace.recorded(outputs, cases, evaluators=[judge])
+    workspace.policy(floor(0.3), allow_approximate_methods=True)
+    workspace.gate()
+    imported = workspace.command("review", "--import", labels, "--column=human", "--json")
+    [found] = imported.report["judges"]
+    overall = found["overall"]
+    assert (found["agreed"], found["rated"], overall["clusters"]) == (1261, 1487, 301)
+    assert (found["false_passes"], found["false_fails"]) == (89, 137)
+    assert [overall["lower"], overall["upper"]] == pytest.approx([0.814699, 0.872005], abs=1e-6)
