@@ -36,6 +36,7 @@ class Pages:
             lstrip_blocks=True,
         )
         self._templates.filters |= {
+            "agreement_text": advice.agreement_text,
             "n": "{:,}".format,
             "query": partial(urlencode, errors="replace"),
             "script_data": _script_data,

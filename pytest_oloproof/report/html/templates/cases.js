@@ -20,6 +20,7 @@ function el(selector, ...children) {
 
 const fill = (node, ...children) => node.replaceChildren(...el("div", ...children).childNodes);
 const tag = (word, label = WORDS[word] ?? word) => el(`span.tag.${word}`, label);
+const prose = (text) => text.split(/`([^`\n]+)`/).map((piece, at) => (at % 2 ? el("code", piece) : piece));
 const titled = (title, ...children) => el("div", el("h3", title), ...children);
 
 function showLocalTimes() {
@@ -53,7 +54,7 @@ function tableView(title, table) {
   const marks = new Set(table.marks.map(String));
   const cell = (value, r, c) => el(
     `td${typeof value === "number" ? ".number" : ""}${value === null ? ".none" : ""}${marks.has(`${r},${c}`) ? ".differs" : ""}`,
-    String(value ?? "NULL"));
+    String(typeof value === "number" && !Number.isInteger(value) ? Number(value.toPrecision(15)) : value ?? "NULL"));
   const head = (name, c) => el(typeof table.rows[0]?.[c] === "number" ? "th.number" : "th", String(name));
   const some = table.rows.length < table.total ? `, ${count(table.rows.length)} shown` : "";
   return titled(`${title}: ${plural(table.total, "row")}${some}`, el("div.card.scrolls", el("table",
@@ -80,7 +81,7 @@ function caseView(row, marked) {
 
 function judgmentView({ name, word, why, tables, details, rating }) {
   return el("section.judgment",
-    el("p", el("b", name), "  ", rating ? el("small", `the evaluator: ${WORDS[word] ?? word}`) : tag(word), why && `\n${why}`),
+    el("p", el("b", name), "  ", rating ? el("small", `the evaluator: ${WORDS[word] ?? word}`) : tag(word), why && prose(`\n${why}`)),
     rating && el("p", tag(rating.word, `rated ${rating.word}`), "  ", el("small", `by ${rating.by}, ${localTime(rating.at)}`), rating.note && `\n${rating.note}`),
     details && valueView(details),
     tables && el("div.pair", tableView("Output", tables.output), tableView("Ground truth", tables.expected)));
@@ -126,7 +127,9 @@ function chooser({ heading = () => null, label, before = () => null, onChoose, n
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (step) event.preventDefault(), list.move(step);
   };
-  $("search").onkeydown = (event) => event.key === "Enter" && $("list").querySelector("[aria-current]")?.focus();
+  $("search").onkeydown = (event) => {
+    if (event.key === "Enter") event.preventDefault(), $("list").querySelector("[aria-current]")?.focus();
+  };
   onKeys({ j: () => list.move(1), k: () => list.move(-1), "/": () => $("search").focus() }, () => $("list").offsetParent);
   return list;
 }
@@ -158,7 +161,7 @@ function runView(extras = {}) {
 
   function drawCase(row) {
     if (!row) return fill($("detail"));
-    const marked = row.outcome === "missed" && !row.judgments.some((judgment) => judgment.tables || judgment.why?.length > 200);
+    const marked = row.outcome === "missed" && !row.judgments.some((judgment) => judgment.tables);
     const facts = [row.id, replicated && `replicate ${row.replicate}`, row.ms != null && `${row.ms.toFixed(1)} ms`, row.origin];
     fill($("detail"),
       el("p.facts", tag(row.outcome), row.change && tag(row.change), facts.map((fact) => fact && el("span", fact))),

@@ -1,0 +1,69 @@
+"""One call of the suite's system, as it is on disk now, in a process of its own."""
+
+import faulthandler
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, TextIO
+
+from pytest_oloproof.credentials import Secrets
+from pytest_oloproof.errors import ConfigError, OloproofError
+from pytest_oloproof.files.document import Document
+from pytest_oloproof.suite.file import SuiteFile
+from pytest_oloproof.suite.system_spec import described_system
+from pytest_oloproof.systems.failures import described
+from pytest_oloproof.systems.loop import resolved
+from pytest_oloproof.values import compact, plain
+
+_IMPORT_S = 120
+
+
+def output_for(suite_file: Path, given: Any) -> Any:
+    # Not a pipe, which a child of the system could hold open.
+    with tempfile.TemporaryFile() as reply:
+        call = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, suite_file],
+            input=compact(given).encode(),
+            stdout=reply,
+            stderr=subprocess.DEVNULL,
+            cwd=suite_file.parent,
+            start_new_session=True,
+        )
+        reply.seek(0)
+        text = reply.read()
+    if text.startswith(b"Timeout"):  # faulthandler's first word
+        raise OloproofError("The system did not answer within its `timeout_s`.")
+    if call.returncode or not text:
+        raise OloproofError(f"The system's process ended with status {call.returncode}.")
+    answer = json.loads(text)
+    if "error" in answer:
+        raise OloproofError(answer["error"])
+    return answer["output"]
+
+
+def _answer(suite_file: Path, given: Any, reply: TextIO) -> str:
+    secrets = Secrets([])
+    try:
+        # This watchdog needs no GIL, so it also ends a call that is stuck in C.
+        faulthandler.dump_traceback_later(_IMPORT_S, exit=True, file=reply)
+        spec = Document.read(suite_file).validate(SuiteFile).system
+        system = described_system(spec, suite_file.parent)
+        secrets = Secrets(system.secrets)
+        if system.call is None:
+            raise ConfigError("its outputs are recorded, so it cannot be asked", key="system")
+        faulthandler.dump_traceback_later(system.timeout_s, exit=True, file=reply)
+        return secrets.safe_json({"output": plain(resolved(system.call(given)))})
+    except OloproofError as error:
+        return secrets.safe_json({"error": str(error)})
+    except BaseException as error:
+        return secrets.safe_json({"error": f"The system failed: {described(error)}"})
+
+
+if __name__ == "__main__":
+    with os.fdopen(os.dup(1), "w") as private:
+        os.dup2(2, 1)  # what the system prints is no part of the reply
+        private.write(_answer(Path(sys.argv[1]), json.load(sys.stdin), private))
+    os._exit(0)  # without waiting for the system's threads

@@ -1,0 +1,117 @@
+"""A run that outlives the page and the server.
+
+Run as a module, this watches over one command. All that is known of it is in files: a lock that
+is held while it lives, its output, and its exit code.
+"""
+
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_oloproof.errors import OloproofError
+from pytest_oloproof.files.atomic import private_folder
+from pytest_oloproof.project import Project
+from pytest_oloproof.results import Run
+from pytest_oloproof.store.presence import lock
+from pytest_oloproof.values import compact
+
+Cases = dict[str, list[str]]  # ids, by suite
+
+_TAIL_BYTES = 32_000
+
+
+def start(project: Project, like: Run | None, cases: Cases | None, *, afresh: bool) -> None:
+    """Run the suite file, or else the suites, policy and baseline of an earlier run."""
+    if cases is not None and not any(cases.values()):
+        raise OloproofError("No case is picked.")
+    sources = list(dict.fromkeys(suite.source for suite in like.suites)) if like else []
+    modules = [each for each in sources if each.endswith(".py")]
+    command = ["pytest", *modules] if modules else ["pytest_oloproof", "run"]
+    command += [f"--oloproof-suite={each}" for each in sources if each not in modules]
+    if like and like.policy_path:
+        command.append(f"--oloproof-policy={like.policy_path}")
+    if like and like.baseline_id and project.runs.has(like.baseline_id):
+        command.append(f"--oloproof-baseline={like.baseline_id}")
+    command += ["--oloproof-refresh"] * afresh
+    command += [f"--oloproof-cases={_file(Path(), 'cases')}"] * bool(cases)
+    private_folder(project.folder)
+    launcher = subprocess.run(
+        [sys.executable, "-P", "-m", __name__, "launch", *command],
+        input=compact(cases).encode(),
+        cwd=project.folder,
+    )
+    if launcher.returncode:
+        raise OloproofError("A run that was started here is still going.")
+
+
+def stop(folder: Path) -> None:
+    if _is_going(folder):
+        _file(folder, "stop").touch()
+
+
+def progress(folder: Path) -> dict[str, Any]:
+    if not _file(folder, "log").exists():
+        return {}
+    going = _is_going(folder)
+    with _file(folder, "log").open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        tail = log.read().decode(errors="replace")
+    code = _file(folder, "exit").read_text()
+    return {
+        "going": going,
+        "percent": int(["0", *re.findall(r"\[ *(\d+)%\]", tail)][-1]),
+        "exit_code": int(code) if code else None,
+        "run": [None, *re.findall(r"^Run (run_\w+)", tail, re.MULTILINE)][-1],
+        "log": "\n".join(tail.splitlines()[-60:]),
+    }
+
+
+def _file(folder: Path, kind: str) -> Path:
+    return folder / ".oloproof" / f"pytest.job-{kind}"
+
+
+def _is_going(folder: Path) -> bool:
+    with suppress(sqlite3.OperationalError), closing(lock(_file(folder, "lock"), wait_s=0.05)):
+        return False
+    return True
+
+
+def _launch(command: list[str]) -> int:
+    """Leave the watcher an orphan, so that nobody has to wait for it."""
+    arguments = [sys.executable, "-P", "-m", __spec__.name, "watch", *command]
+    watcher = subprocess.Popen(
+        arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    )
+    return 0 if watcher.stdout and watcher.stdout.readline() else 1
+
+
+def _watch(command: list[str]) -> int:
+    here = Path()
+    with closing(lock(_file(here, "lock"), wait_s=0.5)):
+        _file(here, "stop").unlink(missing_ok=True)
+        _file(here, "exit").write_text("")
+        _file(here, "cases").write_bytes(sys.stdin.buffer.read())
+        with _file(here, "log").open("wb") as log:
+            arguments = [sys.executable, "-u", "-m", *command, "--verbosity=1", "--color=no"]
+            run = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        print("started", flush=True)
+        while run.returncode is None:
+            if _file(here, "stop").exists():
+                _file(here, "stop").unlink()
+                run.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                run.wait(0.2)
+        _file(here, "exit").write_text(str(run.returncode))
+    return 0
+
+
+if __name__ == "__main__":
+    # A server started in the background ignores SIGINT, and the run would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.exit({"launch": _launch, "watch": _watch}[sys.argv[1]](sys.argv[2:]))

@@ -1,0 +1,30 @@
+"""The headline metric over time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pytest_oloproof.report.html.charts import Axis
+from pytest_oloproof.store.runs import Listing
+
+_MOST_RUNS = 100
+
+
+class Trend(NamedTuple):
+    runs: list[Listing]  # oldest first
+    axis: Axis
+
+
+def trend(history: Sequence[Listing]) -> Trend | None:
+    """Of the newest complete run's metric. A partial run measures something else."""
+    measured = [
+        (each, (headline["suite"], headline["name"], headline["scope"]))
+        for each in history
+        if each.summary.get("complete") and (headline := each.summary["headline"])
+        if headline["estimate"] is not None
+    ]
+    runs = [each for each, metric in measured if metric == measured[0][1]][:_MOST_RUNS]
+    if len(runs) < 2:
+        return None
+    figures = (each.summary["headline"][k] for each in runs for k in ("lower", "estimate", "upper"))
+    known = [each for each in figures if each is not None]
+    return Trend(runs[::-1], Axis(min(known), max(known)))

@@ -1,0 +1,148 @@
+"""The pages, and what they can ask for. Arguments are checked against these signatures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from pytest_oloproof.deciding import verdict_as_run
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.project import Project
+from pytest_oloproof.report.html import case_list
+from pytest_oloproof.report.html.case_list import Shortener
+from pytest_oloproof.report.html.pages import Pages
+from pytest_oloproof.results import Run
+from pytest_oloproof.review import Review
+from pytest_oloproof.ui import drafting, job
+from pytest_oloproof.ui.questions import SUITE_FILE, Edit, Questions
+from pytest_oloproof.ui.trend import trend
+
+_RUNS_PER_PAGE = 100
+
+
+@dataclass(frozen=True)
+class Site:
+    project: Project
+    pages: Pages
+
+    def run(self, reference: str) -> Run:
+        """Only from the store: a request never names a file."""
+        if not self.project.has_store:
+            raise ConfigError("there are no stored runs")
+        return self.project.runs.load(self.project.runs.resolve(reference))
+
+
+def runs_page(site: Site, page: PositiveInt = 1) -> str:
+    project, start = site.project, (page - 1) * _RUNS_PER_PAGE
+    history = project.runs.history() if project.has_store else []
+    return site.pages.render(
+        "runs.html",
+        listed=history[start : start + _RUNS_PER_PAGE],
+        total=len(history),
+        page=page,
+        older=len(history) > start + _RUNS_PER_PAGE,
+        trend=trend(history),
+        runnable=(project.folder / SUITE_FILE).is_file(),
+    )
+
+
+def run_page(site: Site, id: str) -> str:
+    verdict = Review(site.project, site.run(id)).verdict()
+    return site.pages.render("review.html", verdict=verdict, data=case_list.listed(verdict))
+
+
+def sample_page(site: Site, id: str, criterion: str, size: PositiveInt = 60) -> str:
+    """Nothing that the judge said is sent."""
+    run = site.run(id)
+    drawn = Review(site.project, run).sample(size, criterion)
+    rows = [
+        case_list.case_data(each.case, each.result, Shortener())
+        | {"suite": each.suite.name, "replicate": each.result.replicate}
+        | {"rubric": each.criterion.definition["rubric_text"], "rated": each.is_sampled}
+        for each in drawn
+    ]
+    data = {"run": run.id, "criterion": criterion, "size": size, "rows": rows}
+    return site.pages.render("sample.html", data=data)
+
+
+def questions_page(site: Site) -> str:
+    return site.pages.render("questions.html", data=Questions(site.project.folder).data())
+
+
+def whole_case(site: Site, run: str, suite: str, case: str) -> Any:
+    return _whole(verdict_as_run(site.project, site.run(run)), suite, case)
+
+
+def rate(
+    site: Site,
+    run: str,
+    suite: str,
+    case: str,
+    replicate: int,
+    criterion: str,
+    word: Literal["good", "bad", "undo", "accept", "accept-group"],
+    note: str = "",
+    sample: PositiveInt | None = None,
+) -> Any:
+    review = Review(site.project, site.run(run))
+    entry = review.find(case, suite, replicate, criterion, sample=sample)
+    changed = []
+    if word == "undo":
+        review.take_back(entry)
+    elif word in ("good", "bad"):
+        review.rate(entry, word == "good", note, blind=bool(sample))
+    else:
+        changed = review.accept_output(entry, note, whole_group=word == "accept-group")
+    verdict = review.verdict()
+    if sample:
+        return {}
+    tally = case_list.tally(case_list.rows(verdict))
+    summary = site.pages.render("summary.html", verdict=verdict, data=tally)
+    return {"rows": _whole(verdict, suite, case), "summary": summary, "changed": changed}
+
+
+def save_question(site: Site, edit: Edit) -> Any:
+    saved = Questions(site.project.folder).save(edit)
+    return Questions(site.project.folder).data() | {"saved": saved}
+
+
+def draft(site: Site, edit: Edit) -> Any:
+    questions = Questions(site.project.folder)
+    output = drafting.output_for(site.project.folder / SUITE_FILE, questions.first_case(edit).input)
+    return {"truth": questions.truth_in(output)}
+
+
+def preview(site: Site, edit: Edit) -> Any:
+    return Questions(site.project.folder).preview(edit)
+
+
+def start_run(
+    site: Site, like: str | None = None, cases: job.Cases | None = None, afresh: bool = False
+) -> Any:
+    job.start(site.project, site.run(like) if like else None, cases, afresh=afresh)
+    return progress(site)
+
+
+def progress(site: Site, stop: bool = False) -> Any:
+    if stop:
+        job.stop(site.project.folder)
+    return job.progress(site.project.folder)
+
+
+def _whole(verdict: Verdict, suite: str, case: str) -> list[dict[str, Any]]:
+    rows = (row for row in case_list.rows(verdict) if (row.suite, row.case.id) == (suite, case))
+    return [case_list.row_data(row, verdict, Shortener()) for row in rows]
+
+
+PAGES: dict[str, Callable[..., Any]] = {
+    "": runs_page,
+    "run": run_page,
+    "sample": sample_page,
+    "questions": questions_page,
+}
+ACTIONS: dict[str, Callable[..., Any]] = {
+    each.__name__: each
+    for each in (whole_case, rate, save_question, draft, preview, start_run, progress)
+}
