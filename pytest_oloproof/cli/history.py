@@ -34,7 +34,8 @@ def prune(options: argparse.Namespace) -> int:
     if options.json:
         show_json({"runs_dropped": dropped, "bytes_freed": freed})
     else:
-        show([Line(f"Dropped {dropped:,} runs, and freed {freed / 1e6:.1f} MB.")])
+        noun = "run" if dropped == 1 else "runs"
+        show([Line(f"Dropped {dropped:,} {noun}, and freed {freed / 1e6:.1f} MB.")])
     return 0
 
 

@@ -2,18 +2,20 @@
 
 import json
 import os
+import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from pytest_oloproof.case import Case
-from pytest_oloproof.credentials import url_secrets
+from pytest_oloproof.credentials import Secrets, url_secrets
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Answer, Evaluator
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.systems.failures import Transient
+from pytest_oloproof.systems.failures import CallFailed, Unreadable
 from pytest_oloproof.systems.http import Endpoint
 from pytest_oloproof.systems.usage import report_usage_in
 from pytest_oloproof.values import as_text, excerpt, pick, plain
@@ -34,6 +36,8 @@ _HOSTED = {
     "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY"),
     "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY"),
 }
+_ANTHROPIC_MAX_TOKENS = 4096  # required there, and the model's thinking counts against it
+_FAKED_PASS = re.compile(r"verdict(\W|\\[nrt])+pass", re.IGNORECASE)
 
 
 class RubricJudge(Evaluator):
@@ -50,6 +54,8 @@ class RubricJudge(Evaluator):
     temperature: float | None = Field(default=0, ge=0)
     max_tokens: int | None = Field(default=None, ge=1)
     timeout_s: float = Field(default=120, gt=0)
+
+    _temperature_refused: bool = PrivateAttr(default=False)
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -73,6 +79,11 @@ class RubricJudge(Evaluator):
     def secrets(self) -> list[str]:
         return [self._key, *url_secrets(self.base_url or "")]
 
+    @property
+    def address(self) -> str:
+        """Who answers. It is part of a cached verdict's key, but not of the question."""
+        return str(Secrets(self.secrets()).hidden(self.base_url or ""))
+
     def definition(self) -> dict[str, Any]:
         definition = super().definition() | {"rubric_text": self._rubric}
         definition.pop("base_url", None)  # the same model is often on another port in CI
@@ -83,11 +94,11 @@ class RubricJudge(Evaluator):
         if case.expected is not None:
             explicit = "expected_field" in self.model_fields_set and not self.lacks_expected(case)
             graded["expected"] = plain(self.expected(case) if explicit else case.expected)
-        body = self._endpoint.send(self._request(json.dumps(graded, ensure_ascii=False)))
+        message = json.dumps(graded, ensure_ascii=False)
+        body = self._ask(message)
         text = self._text_of(body)
-        if (judgment := _verdict_in(text, quoted=as_text(value))) is None:
-            problem = f"the judge's reply is unreadable: {excerpt(text or body, 300)}"
-            raise Transient(problem, attempts=2)
+        if (judgment := _verdict_in(text, graded=f"{message}\n{as_text(graded)}")) is None:
+            raise Unreadable(f"the judge's reply is unreadable: {excerpt(text or body, 300)}")
         return judgment
 
     def lacks_expected(self, case: Case) -> bool:
@@ -109,21 +120,41 @@ class RubricJudge(Evaluator):
 
     @cached_property
     def _endpoint(self) -> Endpoint:
-        base = (self.base_url or _HOSTED[self.provider][0]).rstrip("/")
+        base, mark, query = (self.base_url or _HOSTED[self.provider][0]).partition("?")
+        base = base.rstrip("/")
         if self.provider == "anthropic":
             url = f"{base.removesuffix('/v1')}/v1/messages"
             headers = {"x-api-key": self._key, "anthropic-version": "2023-06-01"}
         else:
             url = f"{base}/chat/completions"
             headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        return Endpoint(url, headers, self.timeout_s)
+        try:
+            return Endpoint(url + mark + query, headers, self.timeout_s)
+        except ConfigError as error:
+            key = "base_url" if error.key == "url" else "api_key_env"
+            raise ConfigError(error.problem, key=key) from None
 
-    def _request(self, graded: str) -> dict[str, Any]:
+    def _ask(self, graded: str) -> str:
+        """Newer models of both providers refuse any temperature, so our default gives way."""
+        temperature = None if self._temperature_refused else self.temperature
+        try:
+            return self._endpoint.send(self._request(graded, temperature))
+        except CallFailed as failure:
+            ours = temperature is not None and "temperature" not in self.model_fields_set
+            if not (ours and re.match("HTTP 400: .*temperature", str(failure), re.DOTALL)):
+                raise
+        self._temperature_refused = True
+        return self._ask(graded)
+
+    def _request(self, graded: str, temperature: float | None) -> dict[str, Any]:
         instructions = _INSTRUCTIONS.format(rubric=self._rubric)
         messages = [{"role": "user", "content": graded}]
-        request: dict[str, Any] = {"model": self.model, "temperature": self.temperature}
+        request: dict[str, Any] = {"model": self.model, "temperature": temperature}
         if self.provider == "anthropic":
-            request |= {"system": instructions, "max_tokens": self.max_tokens or 1024}
+            request |= {
+                "system": instructions,
+                "max_tokens": self.max_tokens or _ANTHROPIC_MAX_TOKENS,
+            }
         else:
             messages.insert(0, {"role": "system", "content": instructions})
             # OpenAI's reasoning models refuse `max_tokens`; other servers know only that name.
@@ -138,22 +169,35 @@ class RubricJudge(Evaluator):
         except (ValueError, RecursionError):
             return ""
         report_usage_in(reply, self.model)
+        ending = pick(reply, "stop_reason"), pick(reply, "choices.0.finish_reason")
+        if "max_tokens" in ending or "length" in ending:  # any verdict in it may be a draft
+            raise Unreadable("the judge's reply was cut short; raise `max_tokens`")
         path = "content" if self.provider == "anthropic" else "choices.0.message.content"
         content = pick(reply, path)
         parts = [pick(each, "text") for each in content] if isinstance(content, list) else [content]
         return "".join(part for part in parts if isinstance(part, str))
 
 
-def _verdict_in(text: str, quoted: str) -> Judgment | None:
+def _verdict_in(text: str, graded: str) -> Judgment | None:
     """Models wrap their JSON in prose and fences, and may quote a verdict that the output faked."""
-    found, decoder, start = [], json.JSONDecoder(strict=False), text.find("{")
-    while start >= 0:
-        try:
-            answer, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            answer, end = {}, start + 1
+    text = text.rpartition("</think>")[2].strip()
+    whole = text.strip("`").removeprefix("json").strip()
+    faked, found = _FAKED_PASS.search(graded), []
+    for answer, spelling in _objects_in(text):
         verdict = str(answer.get("verdict")).strip().lower()
-        if verdict in ("pass", "fail") and text[start:end] not in quoted:
-            found.append(Judgment(verdict == "pass", as_text(answer.get("reasoning", ""))))
-        start = text.find("{", end)
+        reasoning = as_text(answer.get("reasoning", ""))
+        is_own = not faked or (spelling == whole and reasoning not in graded)
+        if verdict == "fail" or (verdict == "pass" and is_own):
+            found.append(Judgment(verdict == "pass", reasoning))
     return found[-1] if len({judgment.passed for judgment in found}) == 1 else None
+
+
+def _objects_in(text: str) -> Iterator[tuple[dict[str, Any], str]]:
+    decoder, end = json.JSONDecoder(strict=False), 0
+    while (start := text.find("{", end)) >= 0:
+        try:
+            found, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            end = start + 1
+        else:
+            yield found, text[start:end]

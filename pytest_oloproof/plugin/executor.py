@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pytest
@@ -12,15 +13,19 @@ import pytest
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.plugin.agenda import Agenda, draw_up
 from pytest_oloproof.plugin.collection import Collection
+from pytest_oloproof.plugin.fixtures import TRIAL
 from pytest_oloproof.plugin.items import ItemHooks
 from pytest_oloproof.plugin.messages import Closing
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.results import SuiteRun
+from pytest_oloproof.running.runner import Runner
 from pytest_oloproof.running.workshop import Workshop
+from pytest_oloproof.suite.importing import put_first
 from pytest_oloproof.systems.limits import Share
 from pytest_oloproof.systems.reads import ReadWatch
 
 _EXIT_GRACE_S = 2
+_REPORTS = ("xmlpath", "oloproof_json", "oloproof_markdown", "oloproof_html", "oloproof_save")
 
 
 class Executor:
@@ -35,8 +40,12 @@ class Executor:
         self._settings, self._collection, self._deliver = settings, collection, deliver
         self._agenda = Agenda()
         self._interrupted = False
+        self._runner: Runner | None = None
         session = settings.worker["testrunuid"] if settings.worker else os.urandom(8).hex()
-        self._workshop = Workshop(settings.project, session, _share(settings), watch, Secrets(()))
+        option = partial(settings.config.getoption, default=None)
+        share = _share(settings)
+        self._workshop = Workshop(settings.project, session, share, watch, Secrets(()), option)
+        watch.reports |= {str(settings.path(path)) for path in map(option, _REPORTS) if path}
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -47,7 +56,7 @@ class Executor:
             self._collection.complete(items)
         yield  # other plugins select and shuffle first
         runners = self._collection.runners
-        workshop.secrets = Secrets(each for runner in runners for each in runner.suite.secrets())
+        workshop.secrets.add(each for runner in runners for each in runner.suite.secrets())
         if (
             settings.gating
             and session.testsfailed
@@ -73,6 +82,26 @@ class Executor:
         finally:  # before fixtures are torn down, and with them any mock of a paid service
             self._workshop.stop("The run has ended.")
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        if (trial := item.stash.get(TRIAL, None)) and trial.runner is not self._runner:
+            self._runner, system = trial.runner, trial.runner.suite.system
+            if system and system.imported_from:
+                put_first(system.imported_from)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """pytest shows a test's arguments, asserts and logs, and any may hold an echoed key."""
+        report, secrets = (yield), self._workshop.secrets
+        if TRIAL in item.stash:
+            if report.failed and secrets.appear_in(text := report.longreprtext):
+                report.longrepr = secrets.hidden(text)
+            report.sections = [(title, secrets.hidden(text)) for title, text in report.sections]
+        return report
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         settings, workshop = self._settings, self._workshop
@@ -82,8 +111,9 @@ class Executor:
                 evaluator.close()
         generations = workshop.opened
         if not workshop.share.same_disk:
-            with settings.keeping_error():
-                workshop.generations.close(() if self._interrupted else generations)
+            if not (self._interrupted or workshop.failure):
+                with settings.keeping_error():
+                    workshop.generations.close(generations)
             generations = []
         error = settings.error and (str(settings.error), settings.error.exit_code)
         plans = [self._as_run(plan) for plan in self._agenda.plans.values()]
@@ -101,7 +131,7 @@ class Executor:
         identity: dict[str, str] = {}
         reads: dict[str, str] = {}
         if len(runners) == 1 and (seen := runners[0].identity):
-            identity, reads = seen.parts, seen.files_used()[0]
+            identity, reads = seen.parts, seen.files_used().read
         early_stop = self._agenda.early_stop
         stopped_after = early_stop.stopped_after.get(plan.name) if early_stop else None
         return replace(plan, identity=identity, reads=reads, stopped_after=stopped_after)

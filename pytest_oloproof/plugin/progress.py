@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from pytest_oloproof.plugin.fixtures import TRIAL
+
 _EVERY_S = 15
 
 
@@ -20,7 +22,8 @@ class Progress:
         if now - self._shown < _EVERY_S or self._timed_from == self._done:
             return
         self._shown = now
-        total = session.testscollected
+        # xdist's controller has no items, only their number.
+        total = sum(TRIAL in item.stash for item in session.items) or session.testscollected
         left_s = (total - self._done) * (now - self._started) / (self._done - self._timed_from)
         left = f"{left_s / 60:.0f} min" if left_s >= 90 else f"{left_s:.0f} s"
         if terminal := session.config.pluginmanager.get_plugin("terminalreporter"):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Literal
 
 from pytest_oloproof.errors import listing
@@ -25,7 +26,6 @@ from pytest_oloproof.systems.budget import cost_of
 from pytest_oloproof.systems.failures import CallFailed
 from pytest_oloproof.systems.identity import Identity
 from pytest_oloproof.systems.job import Job, Reply
-from pytest_oloproof.systems.limits import Pace
 from pytest_oloproof.systems.loop import resolved
 from pytest_oloproof.systems.paid import PaidCalls
 from pytest_oloproof.systems.system import System
@@ -69,7 +69,10 @@ class Runner:
         """Where the test makes its own output, its module is the system."""
         source = self.suite.source
         system = self.suite.system or System(name="", folder=source.parent, modules=(source,))
-        return Identity(system, self.surroundings.modules, self.workshop.watch)
+        fixtures, workshop = dict(self.surroundings.modules), self.workshop
+        if not self.in_step:  # such outputs are not what a run in step would get
+            fixtures |= {f"{name}, outrun by calls": [] for name in self.surroundings.per_case}
+        return Identity(system, fixtures, workshop.watch, workshop.option)
 
     def look_ahead(self, trial: Trial, upcoming: Callable[[], Iterable[Trial]]) -> None:
         """Start the calls of this trial and of those that come straight after it."""
@@ -78,11 +81,14 @@ class Runner:
             return
         if trial.position is None or len(self._foreseen) - trial.position < _LOW_WATER:
             self._foresee(system, [t for t in (trial, *upcoming()) if t.position is None])
-        window = 0 if self.in_step else self.concurrency.system if self.cautious else sys.maxsize
+        slots = self.workshop.share.of(self.concurrency.system)
+        window = 0 if self.in_step else slots if self.cautious else sys.maxsize
         end = min(len(self._foreseen), (trial.position or 0) + window)
         for ahead in self._foreseen[self._wanted : end]:
             self._start(ahead)
         self._wanted = max(self._wanted, end)
+        if system.call:
+            self._system_calls.look_up()
 
     def is_ready(self, trial: Trial) -> bool:
         """Whether the trial can be finished without waiting for a call."""
@@ -143,15 +149,14 @@ class Runner:
             return
         self.identity = self.identity or self.current_identity()
         self._judge_calls  # noqa: B018  # opened here, since listeners run on other threads
+        calls = self._system_calls if system.call else None
         work = partial(_call, system)
         for trial in trials:
             trial.position = len(self._foreseen)
             self._foreseen.append(trial)
-            if system.call:
+            if calls:
                 key = digest(trial.case.id, plain(trial.case.input), trial.replicate)
-                trial.call = self._system_calls.foresee(Job(key, work, trial.case.input))
-        if system.call:
-            self._system_calls.look_up()
+                trial.call = calls.foresee(Job(key, work, trial.case.input))
 
     def _start(self, trial: Trial) -> None:
         if trial.position is None or self.suite.system is None:
@@ -177,7 +182,7 @@ class Runner:
             for name, evaluator in self.judges.items():
                 if foregone(evaluator, case, execution) is None:
                     value, calls = pick(execution.output, evaluator.field), self._judge_calls[name]
-                    key = digest(plain(case.input), plain(case.expected), value)
+                    key = digest(plain([case.input, case.expected, case.metadata]), value)
                     verdicts[name] = calls.foresee(
                         Job(key, partial(_grade, evaluator), (case, value))
                     )
@@ -189,24 +194,29 @@ class Runner:
         workshop, system, identity = self.workshop, self.suite.system, self.identity
         assert system is not None
         assert identity is not None
+        workshop.secrets.add()
         fingerprint, fresh = identity.fingerprint(), self.freshness == "whole"
         generation = workshop.generations.open(fingerprint, fresh=fresh, seed=self.seed)
         workshop.opened.append(generation.id)
         if generation.changes and system.cache:
             changed = listing(generation.changes)
             workshop.notes.append(f"The cache of {system.name} was dropped: {changed} changed.")
+        if generation.resumed:
+            workshop.notes.append(
+                f"Outputs of {system.name} from an unfinished run were reused. "
+                "If it has changed since, use --oloproof-refresh."
+            )
         if self.in_step:
             workshop.notes.append(
                 f"{self.suite.name} is called one case at a time, in step with "
                 f"{listing(self.surroundings.per_case)}. Set `concurrency` to call ahead."
             )
-        rate = system.requests_per_minute
         paid = PaidCalls(
             Calls(workshop.project.database, generation.id),
             workshop.pool(self.suite, "system", self.concurrency.system),
             workshop.secrets,
             timeout_s=system.timeout_s,
-            pace=Pace(rate, workshop.share) if rate else None,
+            pace=workshop.pace(system),
             reuse=self.freshness != "subset",
             files_used=identity.files_used,
         )
@@ -219,7 +229,9 @@ class Runner:
         workshop, calls = self.workshop, {}
         pool = workshop.pool(self.suite, "judge", self.concurrency.judge)
         for name, evaluator in self.judges.items():
-            fingerprint = Fingerprint(digest(evaluator.definition()), {}, True, str, {})
+            # Another server, or a fixture, may be a stand-in for the model that it names.
+            answerer = getattr(evaluator, "address", None), sorted(self.surroundings.modules)
+            fingerprint = Fingerprint(digest(evaluator.definition(), answerer), {}, True, str, {})
             stored = Calls(workshop.project.database, workshop.generations.open(fingerprint).id)
             paid = PaidCalls(stored, pool, workshop.secrets, timeout_s=_timeout_of(evaluator))
             calls[name] = workshop.keep(paid)
@@ -228,7 +240,10 @@ class Runner:
 
 def _call(system: System, given: Any) -> Any:
     assert system.call is not None
-    output = plain(resolved(system.call(copy.deepcopy(given)), system.timeout_s))
+    returned = resolved(system.call(copy.deepcopy(given)), system.timeout_s)
+    if isinstance(returned, GeneratorType | AsyncGeneratorType):
+        raise CallFailed("The system returned a generator; join its parts and return the whole")
+    output = plain(returned)
     if not reported.get():
         report_usage_in(output)
     return output

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial, reduce
 
@@ -13,10 +14,12 @@ from pytest_oloproof.store.calls import add_spending
 from pytest_oloproof.store.generations import Generations
 from pytest_oloproof.suite.suite import Suite
 from pytest_oloproof.systems.budget import Account
-from pytest_oloproof.systems.limits import Share
+from pytest_oloproof.systems.failures import described
+from pytest_oloproof.systems.limits import Pace, Share
 from pytest_oloproof.systems.paid import PaidCalls
 from pytest_oloproof.systems.pool import Pool
 from pytest_oloproof.systems.reads import ReadWatch
+from pytest_oloproof.systems.system import System
 from pytest_oloproof.values import digest
 
 _TICK_S = 0.05
@@ -31,11 +34,13 @@ class Workshop:
     share: Share
     watch: ReadWatch
     secrets: Secrets
+    option: Callable[[str], object]  # the value of one of pytest's options
     notes: list[str] = field(default_factory=list)
     failure: str | None = None
     opened: list[int] = field(default_factory=list)  # generations
     _accounts: dict[str, Account] = field(default_factory=dict)
     _pools: list[Pool] = field(default_factory=list)
+    _paces: dict[tuple[str, float], Pace] = field(default_factory=dict)
     _paid: list[PaidCalls] = field(default_factory=list)
     _closing: threading.Event = field(default_factory=threading.Event)
     _keeper: threading.Thread | None = None
@@ -58,6 +63,12 @@ class Workshop:
         self._pools.append(Pool(self.share.of(concurrency), self._account(suite), turn))
         return self._pools[-1]
 
+    def pace(self, system: System) -> Pace | None:
+        """Suites that call one system keep to one rate."""
+        if not (rate := system.requests_per_minute):
+            return None
+        return self._paces.setdefault((system.name, rate), Pace(rate, self.share))
+
     def keep(self, paid: PaidCalls) -> PaidCalls:
         """Look after these calls from now on."""
         self._save()  # they may be the very calls that the last suite has just made
@@ -67,9 +78,10 @@ class Workshop:
             self._keeper.start()
         return paid
 
-    def fail(self, error: OloproofError) -> None:
+    def fail(self, error: Exception) -> None:
         """Calls whose replies cannot be kept would be paid for twice, so none are made."""
-        self.failure = self.failure or str(error)
+        explained = isinstance(error, OloproofError)
+        self.failure = self.failure or (str(error) if explained else described(error))
         self.stop(self.failure)
 
     def stop(self, reason: str) -> None:
@@ -87,6 +99,11 @@ class Workshop:
         if self._keeper:
             self._keeper.join()
         self._save()
+        self.notes += [
+            f"The budget of {name} could not count tokens or cost: no call reported any usage."
+            for name, account in self._accounts.items()
+            if account.is_blind
+        ]
 
     def _account(self, suite: Suite) -> Account:
         if suite.name not in self._accounts:
@@ -111,10 +128,10 @@ class Workshop:
         ticks = 0
         while not self._closing.wait(_TICK_S):
             ticks += 1
-            for pool in self._pools:
-                pool.expire()
             try:
+                for pool in self._pools:
+                    pool.expire()
                 for paid in self._paid:
                     paid.look_up() if ticks % _TICKS_PER_SAVE else paid.tend()
-            except OloproofError as error:
+            except Exception as error:  # without this thread, the run could wait for ever
                 self.fail(error)

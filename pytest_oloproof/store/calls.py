@@ -2,18 +2,27 @@
 
 import json
 import time
-from collections.abc import Collection, Mapping, Sequence
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pytest_oloproof.results import Spend
 from pytest_oloproof.store.database import Database
 from pytest_oloproof.values import compact
 
+CHANGED_MEANWHILE = "changed meanwhile"  # in place of a digest: it matches no file
 _AMONG = "generation = ? AND key IN (SELECT value FROM json_each(?))"
 
 
+class FilesUsed(NamedTuple):
+    """Digests, by path."""
+
+    read: dict[str, str]
+    rewritten: dict[str, str]  # the system changes these itself, so they count as it left them
+
+
 class Lookup(NamedTuple):
-    replies: dict[str, str]
+    replies: dict[str, Any]
     elsewhere: set[str]  # another live process is making these calls
 
 
@@ -23,15 +32,15 @@ class Calls:
     def __init__(self, database: Database, generation: int) -> None:
         self._database = database
         self._generation = generation
+        self._saved = FilesUsed({}, {})
 
     def claim(self, keys: Sequence[str]) -> Lookup:
         """Look the keys up, and claim those that nobody has answered or claimed."""
         presence = self._database.presence
         among = self._generation, compact(keys)
         with self._database.writing() as connection:
-            replies = dict(
-                connection.execute(f"SELECT key, reply FROM calls WHERE {_AMONG}", among)
-            )
+            found = connection.execute(f"SELECT key, reply FROM calls WHERE {_AMONG}", among)
+            replies = {key: str(text) for key, text in found}
             owners = dict(
                 connection.execute(f"SELECT key, owner FROM claims WHERE {_AMONG}", among)
             )
@@ -43,20 +52,18 @@ class Calls:
                 "INSERT OR REPLACE INTO claims SELECT ?, value, ? FROM json_each(?)",
                 (self._generation, me, compact(free)),
             )
-        return Lookup(replies, elsewhere)
+        if any(_sealed(text[8:]) != text for text in replies.values()):
+            raise self._database.damaged("a cached reply does not match its checksum")
+        return Lookup({key: json.loads(text[8:]) for key, text in replies.items()}, elsewhere)
 
-    def decoded(self, reply: str) -> Any:
-        try:
-            return json.loads(reply)
-        except ValueError as error:
-            raise self._database.damaged("a cached reply is unreadable") from error
-
-    def settle(
-        self, replies: Mapping[str, str | None], reads: Mapping[str, str], written: Collection[str]
-    ) -> None:
+    def settle(self, replies: Mapping[str, str | None], files: FilesUsed) -> None:
         """Keep replies together with the files that they rest on. None only frees the claim."""
         generation = self._generation
-        kept = compact({key: reply for key, reply in replies.items() if reply is not None})
+        kept = compact({key: _sealed(text) for key, text in replies.items() if text is not None})
+        read, rewritten = (
+            [(generation, *row) for row in now.items() - before.items()]
+            for now, before in zip(files, self._saved, strict=True)
+        )
         with self._database.writing() as connection:
             # A second try never replaces the first, or a later gate would see the best of several.
             connection.execute(
@@ -68,17 +75,20 @@ class Calls:
                 (generation, compact(list(replies)), self._database.presence.enter()),
             )
             connection.executemany(
-                """INSERT INTO reads VALUES (?, ?, ?) ON CONFLICT (generation, path)
-                DO UPDATE SET digest = 'changed meanwhile' WHERE digest != excluded.digest""",
-                [(generation, path, content) for path, content in reads.items()],
+                f"""INSERT INTO reads VALUES (?, ?, ?) ON CONFLICT (generation, path)
+                DO UPDATE SET digest = '{CHANGED_MEANWHILE}' WHERE digest != excluded.digest""",
+                read,
             )
-            connection.executemany(
-                "DELETE FROM reads WHERE generation = ? AND path = ?",
-                [(generation, path) for path in written],
-            )
+            connection.executemany("INSERT OR REPLACE INTO reads VALUES (?, ?, ?)", rewritten)
             connection.execute(
                 "UPDATE generations SET used = ? WHERE id = ?", (time.time(), generation)
             )
+        self._saved = files
+
+
+def _sealed(text: str) -> str:
+    """SQLite does not notice a changed byte, which could turn a miss into a pass."""
+    return f"{zlib.crc32(text.encode()):08x}{text}"
 
 
 def add_spending(database: Database, account: str, spend: Spend) -> Spend:

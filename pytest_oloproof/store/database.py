@@ -1,7 +1,9 @@
 """The SQLite file that runs and workers share."""
 
+import json
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,7 @@ from pytest_oloproof.errors import OloproofError, shown_path
 from pytest_oloproof.files.atomic import private_folder
 from pytest_oloproof.store.location import store_path
 from pytest_oloproof.store.presence import Presence
+from pytest_oloproof.values import printable
 
 FORMAT = 1
 _SCHEMA = (
@@ -35,6 +38,9 @@ _SCHEMA = (
         generation INTEGER, key TEXT, owner TEXT NOT NULL,
         PRIMARY KEY (generation, key)) WITHOUT ROWID""",
     "CREATE TABLE spending (account TEXT PRIMARY KEY, calls INTEGER, tokens INTEGER, usd REAL)",
+)
+_NO_FAULT_OF_THE_FILE = tuple(
+    f"SQLITE_{name}" for name in ("BUSY", "CANTOPEN", "FULL", "IOERR", "PERM", "READONLY", "TOOBIG")
 )
 
 
@@ -86,7 +92,7 @@ class Database:
 
     def damaged(self, cause: object) -> StoreError:
         return StoreError(
-            f"The store {shown_path(self.path)} is damaged: {cause}. "
+            f"The store {shown_path(self.path)} is damaged: {printable(str(cause))[:200]}. "
             "Move it aside to start a new one; ratings and saved runs are not in it."
         )
 
@@ -100,13 +106,14 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.OperationalError) as error:
+        except (OSError, sqlite3.Error, json.JSONDecodeError, zlib.error) as error:
+            code = getattr(error, "sqlite_errorname", "")
+            if not isinstance(error, OSError) and not code.startswith(_NO_FAULT_OF_THE_FILE):
+                raise self.damaged(error) from error
             raise StoreError(
                 f"The store {shown_path(self.path)} cannot be used: {error}. "
                 "Check the disk's free space and the folder's permissions."
             ) from error
-        except sqlite3.DatabaseError as error:
-            raise self.damaged(error) from error
 
     def _format(self) -> int:
         with self.reading() as connection:

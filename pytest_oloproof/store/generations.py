@@ -35,6 +35,7 @@ class Fingerprint:
 class Generation(NamedTuple):
     id: int
     changes: tuple[str, ...] = ()  # why the one before it no longer holds
+    resumed: bool = False  # its calls are those of an interrupted run
 
 
 class _Stored(NamedTuple):
@@ -60,7 +61,8 @@ class Generations:
                 connection.execute(
                     "UPDATE generations SET used = ? WHERE id = ?", (time.time(), stored.id)
                 )
-                return Generation(stored.id)
+                resumed = not system.lasting and stored.session != self._session
+                return Generation(stored.id, resumed=resumed)
             seed = seed or _next_seed(connection, known, system)
             created = connection.execute(
                 "INSERT INTO generations VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?5, ?6)",
@@ -68,6 +70,8 @@ class Generations:
             )
             earlier = known and known[0].session != self._session
             changes = _changes(connection, known[0], system) if earlier else []
+            if fresh:  # or what was refreshed could come back
+                _retire(connection, [each.id for each in known if each.identity == _text(system)])
         return Generation(created.lastrowid or 0, tuple(changes))
 
     def seed(self, system: Fingerprint) -> str:
@@ -79,18 +83,21 @@ class Generations:
 
     def close(self, ids: Collection[int]) -> None:
         """Forget the calls that were kept only in case the run was interrupted."""
-        if ids:
-            self._drop("NOT lasting AND id IN (SELECT value FROM json_each(?))", compact(list(ids)))
+        with self._database.writing() as connection:
+            passing = connection.execute("SELECT id FROM generations WHERE NOT lasting")
+            _retire(connection, [number for (number,) in passing if number in ids])
+            _drop(connection, "(lineage = '' OR NOT lasting)", _RESUMABLE_S)
 
     def prune(self, days: float) -> None:
-        self._drop("used < ?", time.time() - days * _DAY_S)
+        with self._database.writing() as connection:
+            _drop(connection, "TRUE", days * _DAY_S)
+            _drop(connection, "lineage = ''", 0)
 
     def _holding(
         self, connection: sqlite3.Connection, known: list[_Stored], system: Fingerprint, fresh: bool
     ) -> _Stored | None:
         identity = _text(system)
-        # Newest first, since a refresh supersedes the generation before it.
-        for stored in sorted(known, reverse=True):
+        for stored in known:
             if stored.identity != identity or stored.lasting != system.lasting:
                 continue
             if stored.session == self._session:
@@ -100,13 +107,18 @@ class Generations:
                 return stored
         return None
 
-    def _drop(self, condition: str, argument: object) -> None:
-        with self._database.writing() as connection:
-            connection.execute(f"DELETE FROM generations WHERE {condition}", (argument,))
-            for table in ("calls", "reads", "claims"):
-                connection.execute(
-                    f"DELETE FROM {table} WHERE generation NOT IN (SELECT id FROM generations)"
-                )
+
+def _retire(connection: sqlite3.Connection, ids: list[int]) -> None:
+    """No later run finds these. Their calls stay a while, for runs that are using them now."""
+    connection.executemany("UPDATE generations SET lineage = '' WHERE id = ?", zip(ids))
+
+
+def _drop(connection: sqlite3.Connection, condition: str, unused_for_s: float) -> None:
+    query = f"SELECT id FROM generations WHERE {condition} AND used < ?"
+    ids = connection.execute(query, (time.time() - unused_for_s,)).fetchall()
+    connection.executemany("DELETE FROM generations WHERE id = ?", ids)
+    for table in ("calls", "reads", "claims"):
+        connection.executemany(f"DELETE FROM {table} WHERE generation = ?", ids)
 
 
 def _text(system: Fingerprint) -> str:

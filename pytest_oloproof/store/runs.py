@@ -71,13 +71,13 @@ class Runs:
                 name = hashlib.sha256(data).hexdigest()[:32]
                 connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (name, data))
                 connection.execute(
-                    "INSERT INTO parts VALUES (?, ?, ?, ?, ?)",
+                    "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?)",
                     (run.id, number, kind, position, name),
                 )
             for number, suite in enumerate(run.suites):
                 if details := list(_details(suite)):
                     connection.execute(
-                        "INSERT INTO details VALUES (?, ?, ?, ?)",
+                        "INSERT OR REPLACE INTO details VALUES (?, ?, ?, ?)",
                         (
                             run.id,
                             number,
@@ -103,8 +103,8 @@ class Runs:
         with self._database.reading() as connection:
             rows = connection.execute(
                 "SELECT header, owner, summary FROM runs WHERE listed ORDER BY number DESC"
-            ).fetchall()
-        return [Listing(self._run(header, owner), json.loads(text)) for header, owner, text in rows]
+            )
+            return [Listing(self._run(head, owner), json.loads(text)) for head, owner, text in rows]
 
     def has(self, run_id: str) -> bool:
         with self._database.reading() as connection:
@@ -141,9 +141,9 @@ class Runs:
                     _suite(connection, run_id, number, each)
                     for number, each in enumerate(json.loads(headers))
                 ]
-            except (zlib.error, ValueError, TypeError) as error:
+            except (LookupError, ValueError, TypeError) as error:
                 raise self._database.damaged(error) from error
-        return replace(self._run(header, owner), suites=tuple(suites))
+            return replace(self._run(header, owner), suites=tuple(suites))
 
     def prune(self, keep: int) -> int:
         """Drop all but the newest runs and their baselines, and say how many went."""

@@ -5,10 +5,13 @@ import importlib
 import inspect
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError, shown_path, suggestion
 from pytest_oloproof.systems.reads import is_library
 
@@ -16,12 +19,12 @@ from pytest_oloproof.systems.reads import is_library
 def imported(target: str, folder: Path) -> tuple[Callable[[Any], Any], Path | None]:
     """The callable that `module:attr` names, as seen from `folder`, and its module's file."""
     module_name, _, attribute = target.partition(":")
-    _put_first(folder)
+    put_first(folder)
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         problem = f"cannot import `{module_name}`: {type(error).__name__}: {error}{_place(error)}"
-        raise ConfigError(problem, key="callable") from None
+        raise ConfigError(Secrets(()).hidden(problem), key="callable") from None
     found: Any = module
     for step in attribute.split("."):
         if not hasattr(found, step):
@@ -55,20 +58,37 @@ def _file_of(module: object) -> Path | None:
     return Path(file) if file else None
 
 
-def _put_first(folder: Path) -> None:
-    """Two suites may each have an `app.py`, and each must get its own."""
-    if sys.path[:1] != [str(folder)]:
-        sys.path.insert(0, str(folder))
+def put_first(folder: Path) -> None:
+    """Two suites may each have an `app.py`, and each must get its own, in its calls as well."""
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     importlib.invalidate_caches()
     local = {path.stem for path in folder.glob("*.py")} - {"conftest"}
     local |= {path.parent.name for path in folder.glob("*/*.py")}
+    families: dict[str, dict[str, ModuleType]] = defaultdict(dict)
     for name, module in list(sys.modules.items()):
-        top_level = name.partition(".")[0]
-        file = _file_of(module) if top_level in local else None
-        if file is None or is_library(str(file)):
-            continue
-        if file != folder / f"{top_level}.py" and not file.is_relative_to(folder / top_level):
-            del sys.modules[name]
+        if (top_level := name.partition(".")[0]) in local:
+            families[top_level][name] = module
+    for top_level in local:
+        homes = {_home(name, module) for name, module in families[top_level].items()} - {None}
+        if homes and folder not in homes:
+            _set_aside()[homes.pop(), top_level] = families[top_level]
+            for name in families[top_level]:
+                del sys.modules[name]
+        sys.modules.update(_set_aside().pop((folder, top_level), {}))
+
+
+@functools.cache
+def _set_aside() -> dict[tuple[Path | None, str], dict[str, ModuleType]]:
+    """The other half of `sys.modules`: a second import would lose a module's state and mocks."""
+    return {}
+
+
+def _home(name: str, module: ModuleType) -> Path | None:
+    """The folder from which a project's module was imported."""
+    if (file := _file_of(module)) is None or is_library(str(file)):
+        return None
+    depth = name.count(".") + (file.stem == "__init__")
+    return file.parents[min(depth, len(file.parents) - 1)]
 
 
 def _place(error: BaseException) -> str:

@@ -8,7 +8,14 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from pytest_oloproof.credentials import expanded, is_credential, url_secrets, variables_in
+from pytest_oloproof.credentials import (
+    SHORTEST_GUESSED,
+    Secrets,
+    expanded,
+    is_credential,
+    url_secrets,
+    variables_in,
+)
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.model import Model
 from pytest_oloproof.files.text import read_text
@@ -60,7 +67,8 @@ class SystemSpec(SystemOptions):
 def described_system(spec: SystemSpec, folder: Path) -> System:
     if spec.callable:
         function, module = imported(spec.callable, folder)
-        return callable_system(function, spec, folder, spec.callable, module)
+        system = callable_system(function, spec, folder, spec.callable, module)
+        return replace(system, imported_from=folder)
     if spec.http:
         return _http_system(spec, spec.http, folder)
     from pytest_oloproof.suite.recorded import load_recorded
@@ -129,7 +137,8 @@ def _http_system(spec: SystemSpec, http: HttpSpec, folder: Path) -> System:
     variables = [each for name in private for each in variables_in(http.headers[name])]
     variables += filter(is_credential, variables_in(http.url))
     secrets = [
-        *(headers[name] for name in private),
+        # A short value that the file spells out, such as a project's name, is ordinary text.
+        *(headers[n] for n in private if is_credential(n) or len(headers[n]) >= SHORTEST_GUESSED),
         *(headers[name].partition(" ")[2] for name in private if is_credential(name)),
         *(os.environ[name].strip() for name in variables),
         *url_secrets(url),
@@ -137,7 +146,8 @@ def _http_system(spec: SystemSpec, http: HttpSpec, folder: Path) -> System:
     # A rotated key is the same system; another tenant or address is not.
     steering = {name: value for name, value in headers.items() if not is_credential(name)}
     system = _system(spec, folder, "http")
-    request = digest(url, http.method, http.output_path, steering)
+    address = Secrets(url_secrets(url)).hidden(url)
+    request = digest(address, http.method, http.output_path, steering)
     return replace(
         system,
         call=HttpSystem(endpoint, http.output_path),

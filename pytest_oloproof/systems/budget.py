@@ -59,6 +59,12 @@ class Account:
         self._unpriced: str | None = None
         self._lock = threading.Lock()
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether calls were made that a limit on tokens or cost knows nothing of."""
+        limited = self._budget and (self._budget.tokens, self._budget.usd) != (None, None)
+        return bool(limited and self.spent.calls and not (self.spent.tokens or self.spent.usd))
+
     def admit(self) -> str | None:
         """Count one more call, or say why there can be none."""
         with self._lock:

@@ -3,6 +3,7 @@
 import random
 import traceback
 from pathlib import Path
+from typing import ClassVar
 
 _PACKAGE = str(Path(__file__).parents[1])
 _LONGEST_PAUSE_S = 120
@@ -16,9 +17,11 @@ class CallFailed(Exception):
 class Transient(CallFailed):
     """A failure that may pass, such as a rate limit or a dropped connection."""
 
-    def __init__(self, message: str, *, retry_after_s: float = 0, attempts: int = 6) -> None:
+    attempts: ClassVar[int] = 6
+
+    def __init__(self, message: str, *, retry_after_s: float = 0) -> None:
         super().__init__(message)
-        self.retry_after_s, self.attempts = retry_after_s, attempts
+        self.retry_after_s = retry_after_s
 
     def pause_after(self, attempt: int) -> float | None:
         """Seconds to wait before the next try, or None to give up."""
@@ -29,10 +32,16 @@ class Transient(CallFailed):
         return self.retry_after_s + backoff * random.SystemRandom().uniform(0.5, 1.5)
 
 
+class Unreadable(Transient):
+    """A judge's reply with no verdict in it. Each is paid for, so there is one more try."""
+
+    attempts = 2
+
+
 def described(error: BaseException) -> str:
     """The error on the first line, then the user's part of the traceback."""
     if isinstance(error, CallFailed):
-        return str(error)[:_MOST_CHARACTERS]
+        return _cut(str(error))
     headline = "".join(traceback.format_exception_only(error)).strip()
     frames = [
         frame
@@ -40,8 +49,13 @@ def described(error: BaseException) -> str:
         if not frame.filename.startswith(_PACKAGE)
         and not {"_pytest", "pluggy"} & {*Path(frame.filename).parts}
     ]
-    lines = [headline[:_MOST_CHARACTERS], "".join(traceback.format_list(frames[-30:])).rstrip()]
+    lines = [_cut(headline), "".join(traceback.format_list(frames[-30:])).rstrip()]
     if error.__cause__ is not None:
         cause = "".join(traceback.format_exception_only(error.__cause__)).strip()
-        lines.append(f"Caused by {cause[:_MOST_CHARACTERS]}")
+        lines.append(f"Caused by {_cut(cause)}")
     return "\n".join(filter(None, lines))
+
+
+def _cut(text: str) -> str:
+    """The ellipsis is how redaction knows a secret that has lost its end."""
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"

@@ -1,10 +1,11 @@
 """JSON over HTTP, for systems and judges alike. It tries once; the pool does the retrying."""
 
 import json
+import ssl
 import threading
 import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -57,12 +58,12 @@ class Endpoint:
                 **self._environment,
             ) as response:
                 body = _body(response, deadline)
-        except requests.exceptions.SSLError as error:
-            raise CallFailed(f"TLS failed: {_root_cause(error)}") from None
         except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError) as error:
+            cause = _root_cause(error)
             # A reply that stalled may have been paid for, so it is not asked for again.
-            kind = Transient if time.monotonic() < deadline else CallFailed
-            raise kind(f"The connection failed: {_root_cause(error)}") from None
+            final = time.monotonic() >= deadline or isinstance(cause, ssl.SSLCertVerificationError)
+            kind = CallFailed if final else Transient
+            raise kind(f"The connection failed: {type(cause).__name__}: {cause}") from None
         except requests.RequestException as error:
             raise CallFailed(f"The request failed: {type(error).__name__}") from None
         status = response.status_code
@@ -89,16 +90,16 @@ class HttpSystem:
 
     def __call__(self, given: Any) -> Any:
         body = self._endpoint.send(plain(given))
-        reply = parsed(body)
+        reply = _parsed(body)
         report_usage_in(reply)
         if (output := pick(reply, self._output_path)) is ABSENT:
             raise CallFailed(f"The reply has no `{self._output_path}`: {body}")
         return output
 
 
-def parsed(body: str) -> Any:
+def _parsed(body: str) -> Any:
     try:
-        return json.loads(body)
+        return json.loads(body, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         raise CallFailed(f"The reply is not JSON: {body or '(empty)'}") from None
 
@@ -125,14 +126,12 @@ def _retry_after(headers: Mapping[str, str]) -> float:
     try:
         return max(0.0, float(value))
     except ValueError:
-        try:
-            return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
-        except ValueError:
-            return 0
+        date = parsedate_tz(value)
+        return max(0.0, mktime_tz(date) - time.time()) if date else 0
 
 
-def _root_cause(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> BaseException:
     """The outer errors repeat the URL, which may hold a key."""
     while (inner := error.__cause__ or error.__context__) is not None:
         error = inner
-    return f"{type(error).__name__}: {error}"
+    return error

@@ -2,82 +2,109 @@
 
 import hashlib
 import os
+import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from pytest_oloproof.credentials import is_credential
+from pytest_oloproof.credentials import holds_credential
+from pytest_oloproof.store.calls import CHANGED_MEANWHILE, FilesUsed
 from pytest_oloproof.store.generations import Fingerprint
-from pytest_oloproof.systems.reads import ReadWatch, Signature, signature
-from pytest_oloproof.systems.sources import Reach, reach
+from pytest_oloproof.systems.reads import ReadWatch, Signature, is_library, signature
+from pytest_oloproof.systems.sources import Reach, is_test_module, reach, scan
 from pytest_oloproof.systems.system import System
-from pytest_oloproof.values import digest
+from pytest_oloproof.values import digest, plain
 
-_MACHINE_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/run/", "/var/")
+_MACHINE_FOLDERS = (
+    *("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/var/run/", "/bin/"),
+    *(f"/usr{local}/{name}/" for local in ("", "/local") for name in ("bin", "lib", "share")),
+)
 
 
 class Identity:
     def __init__(
-        self, system: System, fixtures: Mapping[str, list[Path]], watch: ReadWatch
+        self,
+        system: System,
+        fixtures: Mapping[str, list[Path]],
+        watch: ReadWatch,
+        option: Callable[[str], object],
     ) -> None:
         """`fixtures` are the project's own that apply to the calls, with their modules."""
         self._system, self._watch = system, watch
-        self._digests: dict[tuple[str, Signature], str] = {}
+        self._digests: dict[tuple[str, Signature | None], str] = {}
+        self._label = cache(self._relative)
         folders = (system.folder, *system.folder.parents)
-        self._project = next((each for each in folders if (each / ".git").exists()), system.folder)
+        root = next((each for each in folders if (each / ".git").exists()), system.folder)
+        self._project = f"{root}{os.sep}"
         with watch.muted():
             source = reach(chain(system.modules, *fixtures.values()))
             packages = _packages(frozenset(source.packages))
-        self._modules = {str(file) for file in source.files}
-        files = self._modules | {str(file) for file in _under(system.code_paths)}
+            listed = [str(file) for file in self._under(system.code_paths)]
+        self._modules, self._dynamic = {str(file) for file in source.files}, source.dynamic
         self.parts = {
             "version": digest(system.version),
             **system.settings,
             **{f"fixture {name}": "applies" for name in fixtures},
-            **{self._label(file): self._digest(file) for file in files},
-            **{f"${name}": digest(os.environ[name]) for name in _variables(source)},
+            **{self._label(str(file)): content for file, content in source.files.items()},
+            **{self._label(file): self._digest(file) for file in listed},
+            **{f"option {name}": digest(plain(option(name))) for name in source.options},
+            **_variables(source),
             **packages,
         }
 
     def fingerprint(self) -> Fingerprint:
-        read, _ = self._used()
+        files = {path: signature(path) for path in self._used()[0]}
         return Fingerprint(
             lineage=digest(self._system.name, self._system.target),
             identity=self.parts,
             lasting=self._system.cache,
             file_digest=lambda label: self._digest(os.path.normpath(self._system.folder / label)),
             read_so_far={
-                self._label(path): first[2] / 1e9 if first else 0 for path, first in read.items()
+                self._label(path): seen.changed_ns / 1e9 if seen else 0
+                for path, seen in files.items()
             },
         )
 
-    def files_used(self) -> tuple[dict[str, str], set[str]]:
-        """The digests of the files read so far, and the files written."""
+    def files_used(self) -> FilesUsed:
         read, written = self._used()
-        digests = {
-            self._label(path): self._digest(path)
-            if first == signature(path) or Path(path).is_dir()
-            else "changed meanwhile"
-            for path, first in read.items()
-        }
-        return digests, {self._label(path) for path in written}
+        # A module that was edited after its import is not the code that ran.
+        edited = set(filter(self._has_changed, self._modules | (read - written)))
+        return FilesUsed(
+            {self._label(path): self._digest(path) for path in read - written - edited}
+            | {self._label(path): CHANGED_MEANWHILE for path in edited},
+            {self._label(path): self._digest(path) for path in read & written},
+        )
 
-    def _used(self) -> tuple[dict[str, Signature], set[str]]:
-        read, written = self._watch.used_by(self._modules)
-        inputs = {path: first for path, first in read.items() if self._is_input(path)}
-        return inputs, written
+    def _used(self) -> tuple[set[str], set[str]]:
+        # One that something else had imported already shows no sign of being imported again.
+        loaded = set(filter(self._is_project_code, _loaded_files())) if self._dynamic else set()
+        read, written = self._watch.used_by(self._modules | loaded)
+        return set(filter(self._is_input, (read | loaded) - self._modules)), written
+
+    def _is_project_code(self, path: str) -> bool:
+        inside = path.startswith(self._project) or path in self._watch.first
+        return inside and not is_library(path) and not is_test_module(Path(path))
 
     def _is_input(self, path: str) -> bool:
-        if path in self._modules:
-            return False
-        if path.startswith((f"{self._project}{os.sep}", f"{tempfile.gettempdir()}{os.sep}")):
+        if f"{path}{os.sep}".startswith(self._project):
             return True
+        if f"{path}{os.sep}".startswith(f"{tempfile.gettempdir()}{os.sep}"):  # unless it is scratch
+            seen = self._watch.first.get(path)
+            return bool(seen and seen.changed_ns < self._watch.started_ns and not seen.is_folder)
         return not path.startswith((*_MACHINE_FOLDERS, f"{Path.home()}{os.sep}."))
 
-    def _label(self, path: str) -> str:
-        """Relative, so that the cache holds in another checkout."""
+    def _has_changed(self, path: str) -> bool:
+        now = signature(path)
+        if now and now.is_folder:  # bytecode and reports change its times, but not its digest
+            return False
+        if path in self._watch.first:
+            return now != self._watch.first[path]
+        return now is None or now.changed_ns > self._watch.started_ns
+
+    def _relative(self, path: str) -> str:
+        """So that the cache holds in another checkout."""
         same_drive = Path(path).drive == self._system.folder.drive
         return Path(os.path.relpath(path, self._system.folder) if same_drive else path).as_posix()
 
@@ -85,42 +112,57 @@ class Identity:
         key = path, signature(path)
         if key not in self._digests:
             with self._watch.muted():
-                self._digests[key] = _content_digest(Path(path))
+                self._digests[key] = self._content_digest(Path(path))
         return self._digests[key]
 
+    def _content_digest(self, path: Path) -> str:
+        try:
+            if path.is_dir():
+                return digest(sorted(each.name for each in self._entries(path)))
+            if not path.is_file():
+                return "absent"
+            content = _file_digest(path)
+            if (log := Path(f"{path}-wal")).is_file() and log.stat().st_size:  # SQLite's latest
+                return digest(content, _file_digest(log))
+        except OSError:
+            return "unreadable"
+        if path.suffix == ".py":
+            scan(path, source := Reach())
+            return digest(content, _variables(source))
+        return content
 
-def _content_digest(path: Path) -> str:
-    try:
-        if path.is_dir():
-            return digest(sorted(each.name for each in path.iterdir() if _is_content(each.name)))
-        if not path.is_file():
-            return "absent"
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    except OSError:
-        return "unreadable"
+    def _entries(self, folder: Path) -> Iterator[Path]:
+        for each in folder.iterdir():
+            hidden = each.name == "__pycache__" or each.name.startswith(".")
+            if not hidden and str(each) not in self._watch.reports:
+                yield each
+
+    def _under(self, paths: Iterable[Path]) -> Iterator[Path]:
+        for path in paths:
+            yield from self._under(self._entries(path)) if path.is_dir() else [path]
 
 
-def _is_content(name: str) -> bool:
-    return name != "__pycache__" and not name.startswith(".")
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def _under(paths: Iterable[Path]) -> Iterator[Path]:
-    for path in paths:
-        if path.is_dir():
-            yield from _under(each for each in path.iterdir() if _is_content(each.name))
-        else:
-            yield path
+def _loaded_files() -> list[str]:
+    spaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    return [file for space in spaces if isinstance(file := space.get("__file__"), str)]
 
 
-def _variables(source: Reach) -> Iterator[str]:
+def _variables(source: Reach) -> dict[str, str]:
     # pydantic-settings reads a variable for each field, under any prefix.
     fields = source.fields if "pydantic_settings" in source.packages else set()
     endings = tuple(f"_{name.upper()}" for name in fields)
-    for name in os.environ:
-        named = name in source.words or f"_{name.upper()}".endswith(endings)
-        if named and not is_credential(name) and not name.startswith("PYTEST_"):
-            yield name
+    starts = tuple(f"{name.upper()}_" for name in source.packages)  # such as OPENAI_BASE_URL
+    return {
+        f"${name}": digest(value)
+        for name, value in dict(os.environ).items()
+        if name in source.words or name.startswith(starts) or f"_{name.upper()}".endswith(endings)
+        if not holds_credential(name, value) and not name.startswith("PYTEST_") and name != "_"
+    }
 
 
 @cache

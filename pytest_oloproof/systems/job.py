@@ -23,20 +23,10 @@ class NotCalled(Exception):
 class Job:
     """Like a Future, at a sixth of the memory: a run may foresee 100,000 of these."""
 
-    __slots__ = (
-        "_done",
-        "argument",
-        "claimed",
-        "context",
-        "key",
-        "listener",
-        "outcome",
-        "work",
-    )
+    __slots__ = ("_done", "argument", "context", "key", "listener", "outcome", "work")
 
     def __init__(self, key: str, work: Callable[[Any], Any], argument: Any) -> None:
         self.key, self.work, self.argument = key, work, argument
-        self.claimed = False  # no other process will make this call
         self.context: Context | None = None  # set once the call is wanted
         self.listener: Callable[[Job], None] | None = None
         self.outcome: Reply | NotCalled | None = None

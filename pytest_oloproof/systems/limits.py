@@ -44,12 +44,12 @@ class Pace:
         self._next = 0.0
         self._lock = threading.Lock()
 
-    def wait(self) -> None:
+    def wait(self, halted: threading.Event) -> None:
         with self._lock:
             due = max(self._next, time.time())
             if self._offset is not None and due > self._next:
                 due = math.ceil((due - self._offset) / self._period) * self._period + self._offset
-            time.sleep(max(0, due - time.time()))
+            halted.wait(due - time.time())
             # After a late wake-up, the next request must not follow too closely.
             self._next = due + self._period
             if time.time() - due > self._period / 2:

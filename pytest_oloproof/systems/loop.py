@@ -1,6 +1,6 @@
 """One background event loop for all async systems, evaluators and test bodies.
 
-Async clients tie themselves to the first loop that uses them, so there is only ever one.
+Async clients tie themselves to the first loop that uses them, so there is one at a time.
 """
 
 import inspect
@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import asyncio
 
-_starting = threading.Lock()
+_STUCK_S = 1
+_choosing = threading.Lock()
 
 
 def resolved(value: Any, timeout_s: float | None = None) -> Any:
@@ -23,11 +24,14 @@ def resolved(value: Any, timeout_s: float | None = None) -> Any:
         return value
     import asyncio
 
-    with _starting:
+    with _choosing:
         loop = _loop()
     future = asyncio.run_coroutine_threadsafe(_caught(value), loop)
     try:
         result, error = future.result(timeout_s)
+    except TimeoutError:
+        _replace_if_stuck(loop)
+        raise
     finally:
         future.cancel()
     if error is not None:
@@ -41,6 +45,15 @@ async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]
         return await awaitable, None
     except BaseException as error:  # asyncio would let SystemExit stop the whole loop
         return None, error
+
+
+def _replace_if_stuck(loop: "asyncio.AbstractEventLoop") -> None:
+    """A coroutine that hangs without awaiting would take every later call with it."""
+    with _choosing:
+        answered = threading.Event()
+        loop.call_soon_threadsafe(answered.set)
+        if loop is _loop() and not answered.wait(_STUCK_S):
+            _loop.cache_clear()
 
 
 @cache

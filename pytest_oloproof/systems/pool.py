@@ -1,6 +1,6 @@
 """Threads that make calls, with retries and with timeouts that free the slot."""
 
-import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pytest_oloproof.errors import OloproofError
 from pytest_oloproof.systems.budget import Account
-from pytest_oloproof.systems.failures import Transient, described
+from pytest_oloproof.systems.failures import Transient, Unreadable, described
 from pytest_oloproof.systems.job import Job, NotCalled, Reply
 from pytest_oloproof.systems.limits import Pace, Turn
 from pytest_oloproof.systems.usage import Usage, reported
@@ -35,7 +35,7 @@ class _Flight:
     job: Job
     lane: Lane
     turn: ExitStack | None = None
-    deadline: float | None = None
+    deadline: float = math.inf
     usages: list[Usage] = field(default_factory=list)
 
 
@@ -44,13 +44,14 @@ class Pool:
 
     def __init__(self, size: int, account: Account, turn: Turn | None) -> None:
         self.size = size
-        self.abandoned = False
+        self.abandoned = False  # a call has overrun, and may have left threads behind
         self._account, self._turn = account, turn
         self._queue: deque[tuple[Job, Lane]] = deque()
         self._flights: set[_Flight] = set()
         self._changed = threading.Condition(threading.Lock())
         self._threads = self._idle = self._exhausted = 0
         self._stopped: str | None = None
+        self._halted = threading.Event()
 
     @property
     def busy(self) -> bool:
@@ -66,7 +67,11 @@ class Pool:
             lane.finished(job, NotCalled(stopped))
 
     def stop(self, reason: str) -> None:
-        """Make no more calls. Those in flight may still finish."""
+        """Send nothing more, not even a retry. What was sent may still be answered."""
+        self._refuse(reason)
+        self._halted.set()
+
+    def _refuse(self, reason: str) -> None:
         with self._changed:
             self._stopped = self._stopped or reason
             waiting, self._queue = self._queue, deque()
@@ -77,12 +82,11 @@ class Pool:
     def expire(self) -> None:
         now = time.monotonic()
         with self._changed:
-            late = [each for each in self._flights if each.deadline and each.deadline < now]
+            late = [each for each in self._flights if each.deadline < now]
             self._flights.difference_update(late)
             self._threads -= len(late)
         for flight in late:
-            self.abandoned = True
-            self._land(flight, Reply(error=_timed_out(flight.lane)))
+            self._land(flight, self._timed_out(flight))
             with self._changed:
                 self._staff()
 
@@ -97,7 +101,6 @@ class Pool:
             with self._changed:
                 if flight not in self._flights:
                     return
-                flight.deadline = None
             self._land(flight, outcome)
             with self._changed:
                 self._flights.remove(flight)
@@ -124,30 +127,30 @@ class Pool:
         except Exception as error:
             refusal = str(error)
         if refusal:
-            self.stop(refusal)
+            self._refuse(refusal)
             return NotCalled(refusal)
         return (flight.job.context or Context()).run(self._with_retries, flight)
 
     def _with_retries(self, flight: _Flight) -> Reply | NotCalled:
         reported.set(flight.usages)
-        for attempt in itertools.count(1):
+        failures: list[type[Transient]] = []
+        while True:
             if flight.lane.pace:
-                flight.lane.pace.wait()
+                flight.lane.pace.wait(self._halted)
+            if self._halted.is_set():
+                return NotCalled(self._stopped)
             try:
                 reply = self._attempt(flight)
             except Transient as failure:
-                pause = failure.pause_after(attempt)
-                given_up = (
-                    self._stopped or self._exhausted >= _OUTAGE or flight not in self._flights
-                )
-                if pause is None or given_up:
-                    self._exhausted += 1
-                    return Reply(error=f"{described(failure)} (attempt {attempt})")
-                time.sleep(pause)
+                failures.append(type(failure))
+                pause = failure.pause_after(failures.count(type(failure)))
+                if pause is None or self._exhausted >= _OUTAGE or flight not in self._flights:
+                    self._exhausted += not isinstance(failure, Unreadable)
+                    return Reply(error=f"{described(failure)} (attempt {len(failures)})")
+                self._halted.wait(pause)
             else:
                 self._exhausted = 0
-                break
-        return reply
+                return reply
 
     def _attempt(self, flight: _Flight) -> Reply:
         job, timeout_s = flight.job, flight.lane.timeout_s
@@ -155,29 +158,27 @@ class Pool:
         flight.deadline = started + timeout_s
         try:
             value = job.work(job.argument)
+            reply = Reply(value, round((time.monotonic() - started) * 1000, 3))
         except Transient:
             raise
         except BaseException as error:  # sys.exit and pytest's outcomes too
-            overran = time.monotonic() - started >= timeout_s
-            return Reply(error=_timed_out(flight.lane) if overran else described(error))
+            reply = Reply(error=described(error))
         finally:
-            flight.deadline = None
-        elapsed = time.monotonic() - started
-        if elapsed > timeout_s:  # the same fate whether or not `expire` came round in time
-            return Reply(error=_timed_out(flight.lane))
-        return Reply(value, round(elapsed * 1000, 3))
+            flight.deadline = math.inf
+        # The same fate whether or not `expire` came round in time.
+        return self._timed_out(flight) if time.monotonic() - started >= timeout_s else reply
+
+    def _timed_out(self, flight: _Flight) -> Reply:
+        self.abandoned = True
+        return Reply(error=f"Timed out after {flight.lane.timeout_s:g} s")
 
     def _land(self, flight: _Flight, outcome: Reply | NotCalled) -> None:
         if flight.turn:
             flight.turn.close()
-        if flight.usages and isinstance(outcome, Reply):
-            outcome = outcome._replace(usages=tuple(flight.usages))
+        if usages := tuple(flight.usages):
+            outcome = outcome._replace(usages=usages) if isinstance(outcome, Reply) else outcome
             try:
-                self._account.record(outcome.usages)
+                self._account.record(usages)
             except OloproofError as error:
                 self.stop(str(error))
         flight.lane.finished(flight.job, outcome)
-
-
-def _timed_out(lane: Lane) -> str:
-    return f"Timed out after {lane.timeout_s:g} s"

@@ -4,19 +4,28 @@ The plugin starts this before any conftest, so it imports next to nothing.
 """
 
 import os
+import stat
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
-Signature = tuple[int, int, int] | None  # None: there is no such file
 
-_EVENTS = frozenset({"open", "exec", "sqlite3.connect", "os.listdir", "os.scandir"})
-_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+class Signature(NamedTuple):
+    size: int
+    modified_ns: int
+    changed_ns: int
+    is_folder: bool
+
+
+_EVENTS = {"open", "exec", "sqlite3.connect", "subprocess.Popen", "os.listdir", "os.scandir"}
+_MAKING = os.O_TRUNC | os.O_EXCL
+_WRITING = os.O_WRONLY | os.O_RDWR | _MAKING
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (os.__file__, os.path.dirname(__file__))
 )
@@ -31,12 +40,13 @@ def is_library(path: str) -> bool:
     return installed or path.startswith((*_LIBRARIES, "<"))
 
 
-def signature(path: str) -> Signature:
+def signature(path: str) -> Signature | None:
     try:
         found = os.stat(path)
     except (OSError, ValueError):
         return None
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    is_folder = stat.S_ISDIR(found.st_mode)
+    return Signature(found.st_size, found.st_mtime_ns, found.st_ctime_ns, is_folder)
 
 
 @cache
@@ -56,8 +66,12 @@ class ReadWatch:
     """Each file is put down to every project module that is on the stack when it is opened."""
 
     def __init__(self) -> None:
-        self._read: dict[str, dict[str, Signature]] = defaultdict(dict)
+        self.started_ns = time.time_ns()
+        self.first: dict[str, Signature | None] = {}  # each file, as it was when it was first read
+        self.reports: set[str] = set()  # what this run itself writes
+        self._read: dict[str, set[str]] = defaultdict(set)
         self._written: dict[str, set[str]] = defaultdict(set)
+        self._made: dict[str, set[str]] = defaultdict(set)
         self._muted: set[int] = set()
         _watches().append(self)
 
@@ -72,54 +86,77 @@ class ReadWatch:
         finally:
             self._muted.discard(threading.get_ident())
 
-    def used_by(self, modules: Iterable[str]) -> tuple[dict[str, Signature], set[str]]:
-        """The files read, each as it first was, and those written, which are not inputs."""
-        read: dict[str, Signature] = {}
-        written: set[str] = set()
-        for module in (*modules, _ANYONE):
-            read |= self._read.get(module, {})
-            written |= self._written.get(module, set())
-        return {path: first for path, first in read.items() if path not in written}, written
+    def used_by(self, modules: Iterable[str]) -> tuple[set[str], set[str]]:
+        """The files read, less those that the modules first made, and the files written."""
+        users = (*modules, _ANYONE)
+        read, made, written = (
+            set().union(*(files.get(each, ()) for each in users))
+            for files in (self._read, self._made, self._written)
+        )
+        return read - made, written
 
     def note(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
-        path = _opened(event, arguments[0], frame)
-        if path is None or threading.get_ident() in self._muted:
+        if threading.get_ident() in self._muted:
             return
-        writing = event == "open" and arguments[2] & _WRITING
-        for module in _callers(frame):
-            if writing:
-                self._written[module].add(path)
-            elif path not in self._read[module]:
-                self._read[module][path] = signature(path)
+        flags = arguments[2] if event == "open" else 0
+        for path in filter(None, map(_path_of, _targets(event, arguments, frame))):
+            is_new = path not in self.first
+            reading = not flags & (os.O_WRONLY | _MAKING)
+            if reading and is_new:
+                self.first[path] = signature(path)
+            for module in _callers(frame):
+                if reading:
+                    self._read[module].add(path)
+                if flags & _WRITING:
+                    self._written[module].add(path)
+                if flags & _MAKING and is_new:
+                    self._made[module].add(path)
 
 
-def _opened(event: str, target: Any, frame: FrameType | None) -> str | None:
+def _targets(event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> list[Any]:
+    target = arguments[0]
     if event == "exec":  # how an import shows, whether or not it came from bytecode
-        target = getattr(target, "co_filename", None)
-    if not isinstance(target, str | bytes | os.PathLike):
-        return None
-    name = os.fsdecode(target)
+        return [getattr(target, "co_filename", None)]
+    if event == "subprocess.Popen":  # its own reads are out of sight, but not the files it is given
+        words = arguments[1] if isinstance(arguments[1], list | tuple) else ()
+        paths = (os.path.join(_text(arguments[2]), _text(word)) for word in words)
+        return list(filter(os.path.isfile, paths))
     if event == "sqlite3.connect":
-        name = name.removeprefix("file:").partition("?")[0]
+        return [_text(target).removeprefix("file:").partition("?")[0]]
+    if event != "open":  # a folder's listing, which the import machinery makes of many
+        lister = frame.f_code.co_filename if frame else ""
+        return (
+            []
+            if is_library(lister) and ("importlib" in lister or "pkg" in lister)
+            else [target or os.curdir]
+        )
+    return [target]
+
+
+def _text(target: Any) -> str:
+    return os.fsdecode(target) if isinstance(target, str | bytes | os.PathLike) else ""
+
+
+def _path_of(target: Any) -> str | None:
+    name = _text(target)
     if name in ("", ":memory:") or ".pyc" in name or is_library(name):
         return None
     try:
         path = os.path.abspath(name)
     except OSError:  # the working folder is gone, and an audit hook must not raise
         return None
-    if event.startswith("os."):
-        importing = frame is not None and frame.f_code.co_filename.startswith("<frozen importlib")
-        if importing or path in sys.path:
-            return None
     return path if _NEVER_INPUT.isdisjoint(path.split(os.sep)) else None
 
 
 def _callers(frame: FrameType | None) -> set[str]:
-    files = set()
+    own, importing = set(), set()
     while frame is not None:
-        if not is_library(frame.f_code.co_filename):
-            files.add(frame.f_code.co_filename)
+        code = frame.f_code
+        if not is_library(code.co_filename):
+            own.add(code.co_filename)
+        elif code.co_name == "<module>":  # the system may be installed, as under tox
+            importing.add(code.co_filename)
         frame = frame.f_back
-    if files or threading.current_thread() is threading.main_thread():
-        return files
+    if own or threading.current_thread() is threading.main_thread():
+        return own | importing
     return {_ANYONE}  # a library's thread, at work for some system

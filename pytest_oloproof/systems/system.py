@@ -18,6 +18,7 @@ class System:
     call: Callable[[Any], Any] | None = None
     recorded: Mapping[str, Sequence[Any]] | None = None
     target: str = ""  # tells apart two systems of one name
+    imported_from: Path | None = None  # the folder that its imports look in first
     modules: tuple[Path, ...] = ()  # where its source starts
     settings: Mapping[str, str] = field(default_factory=dict)  # digests, by label
     code_paths: tuple[Path, ...] = ()

@@ -1,5 +1,6 @@
 """Tokens and cost, as systems and judges report them."""
 
+import math
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -24,7 +25,9 @@ def report_usage(
     """Add to what the current case has used. Outside a run this does nothing."""
     if (usages := reported.get(None)) is not None:
         cost = None if cost_usd is None else float(cost_usd)
-        usages.append(Usage(model, int(input_tokens), int(output_tokens), cost))
+        if cost is not None and not math.isfinite(cost):
+            raise ValueError(f"cost_usd is {cost}, which no budget can count")
+        usages.append(Usage(model and str(model), int(input_tokens), int(output_tokens), cost))
 
 
 def report_usage_in(reply: Any, model: str | None = None) -> None:
@@ -41,8 +44,10 @@ def report_usage_in(reply: Any, model: str | None = None) -> None:
     cost = number("cost_usd")
     if (sent, received, cost) != (None, None, None):
         named = reply.get("model")
+        # Anthropic counts these apart from `input_tokens`; OpenAI counts them in.
+        cached = (number(f"cache_{kind}_input_tokens") or 0 for kind in ("creation", "read"))
         report_usage(
-            input_tokens=sent or 0,
+            input_tokens=(sent or 0) + sum(cached),
             output_tokens=received or 0,
             cost_usd=cost,
             model=model or (named if isinstance(named, str) else None),
