@@ -98,9 +98,8 @@ def rate(
     verdict = review.verdict()
     if sample:
         return {}
-    tally = case_list.tally(case_list.rows(verdict))
-    summary = site.pages.render("summary.html", verdict=verdict, data=tally)
-    return {"rows": _whole(verdict, suite, case), "summary": summary, "changed": changed}
+    chip = site.pages.render("chip.html", verdict=verdict)
+    return {"rows": _whole(verdict, suite, case), "chip": chip, "changed": changed}
 
 
 def save_question(site: Site, edit: Edit) -> Any:

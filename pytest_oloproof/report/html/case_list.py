@@ -3,7 +3,7 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pytest_oloproof.case import Case
@@ -60,12 +60,12 @@ def listed(verdict: Verdict) -> dict[str, Any]:
         shown[at] = row_data(every[at], verdict, Shortener(width), tables=size < _TABLE_BYTES)
         if (size := size + len(compact(shown[at]))) > MOST_BYTES:
             break
-    return tally(every) | {"run": verdict.run.id, "rows": [shown[at] for at in sorted(shown)]}
-
-
-def tally(every: Iterable[Row]) -> dict[str, Any]:
-    outcomes = Counter(row.outcome for row in every)
-    return {"outcomes": outcomes, "total": outcomes.total()}
+    return {
+        "run": verdict.run.id,
+        "rows": [shown[at] for at in sorted(shown)],
+        "total": len(every),
+        "outcomes": Counter(row.outcome for row in every),
+    }
 
 
 def rows(verdict: Verdict) -> Iterator[Row]:

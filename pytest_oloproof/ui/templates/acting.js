@@ -25,6 +25,11 @@ addEventListener("unhandledrejection", (event) => {
 const parsed = (html) => new DOMParser().parseFromString(html, "text/html");
 const adopt = (page, id) => $(id).replaceChildren(...page.getElementById(id).childNodes);
 
+async function refresh(id) {
+  adopt(parsed(await (await fetch(location.href)).text()), id);
+  showLocalTimes();
+}
+
 // A button that its key presses too: see `pressing`.
 const keyed = (selector, label, key, onclick, disabled = false) =>
   el(selector, label, el("kbd", key, { ariaHidden: "true" }), { id: `key-${key}`, ariaKeyShortcuts: key, onclick, disabled });
@@ -91,10 +96,7 @@ function runsView() {
       output.open ||= !job.run;
       log.scrollTop = log.scrollHeight;
     }
-    if (!job.going || polls % 6 === 5) {
-      adopt(parsed(await (await fetch(location.href)).text()), "history");
-      showLocalTimes();
-    }
+    if (!job.going || polls % 6 === 5) await refresh("history");
   }
 
   if ($("run-all")) $("run-all").onclick = () => startRun();

@@ -10,7 +10,7 @@ async function alone(work) {
 
 function reviewView() {
   const rated = [];
-  let preferred;
+  let preferred, stale = false;
   const view = runView({ before: picking(data.run, (row) => [[row.suite, row.id]], () => view.list), after: actions });
 
   function replace(fresh) {
@@ -30,9 +30,8 @@ function reviewView() {
     if (word.startsWith("accept") && !confirm(`Write this output to the data set, as the ground truth of ${whom}?`)) return;
     const answer = await ask("rate", { ...placeOf(row), replicate: row.replicate, criterion, word, note: $("note")?.value ?? "" });
     replace(answer.rows);
-    const summary = parsed(answer.summary);
-    for (const id of ["chip", "overview"]) adopt(summary, id);
-    showLocalTimes();
+    adopt(parsed(answer.chip), "chip");
+    stale = true;
     view.drawFilters();
     if (answer.changed.length) say(`Updated the ground truth of ${answer.changed.join(", ")}. The next run is graded against it.`);
     if (word !== "undo") rated.push([row, criterion]);
@@ -64,6 +63,13 @@ function reviewView() {
   }
 
   onKeys({ ...pressing("gbuaA"), n: () => $("note")?.focus() }, () => !$("cases").hidden);
+  // The overview can take a second to draw, which no rating should wait for.
+  addEventListener("hashchange", async () => {
+    if (!stale || $("overview").hidden) return;
+    stale = false;
+    fill($("overview"), el("p.empty", "Taking in the new ratings…"));
+    await refresh("overview");
+  });
   view.route();
 }
 
