@@ -128,10 +128,16 @@ class Executor:
 
     def _as_run(self, plan: SuiteRun) -> SuiteRun:
         runners = [each for each in self._collection.runners if each.suite.name == plan.name]
-        identity: dict[str, str] = {}
-        reads: dict[str, str] = {}
-        if len(runners) == 1 and (seen := runners[0].identity):
-            identity, reads = seen.parts, seen.files_used().read
+        seen = [each.identity for each in runners if each.identity]
+        reads = {path: was for each in seen for path, was in each.files_used().read.items()}
+        identity = seen[0].parts if seen else {}
+        if len(runners) > 1:  # of all its tests, so that shards that ran different ones agree
+            identity = {
+                f"{system.target}: {label}": content
+                for runner in runners
+                if (system := runner.suite.system)
+                for label, content in runner.current_identity().parts.items()
+            }
         early_stop = self._agenda.early_stop
         stopped_after = early_stop.stopped_after.get(plan.name) if early_stop else None
         return replace(plan, identity=identity, reads=reads, stopped_after=stopped_after)

@@ -20,6 +20,7 @@ from pytest_oloproof.systems.usage import Usage, reported
 # After this many calls in a row have used up their retries, the server is down, not flaky.
 _OUTAGE = 16
 _IDLE_S = 1.0
+_INSTANT_S, _HELD_UP_S = 0.001, 0.02
 
 
 class Lane(NamedTuple):
@@ -34,6 +35,7 @@ class Lane(NamedTuple):
 class _Flight:
     job: Job
     lane: Lane
+    started: float
     turn: ExitStack | None = None
     deadline: float = math.inf
     usages: list[Usage] = field(default_factory=list)
@@ -43,8 +45,10 @@ class Pool:
     """A thread cannot be killed, so one that overruns is abandoned and another takes its slot."""
 
     def __init__(self, size: int, account: Account, turn: Turn | None) -> None:
-        self.size = size
+        self._size = size
+        self._typical_s = 2 * _INSTANT_S  # a moving average, which starts by assuming slow calls
         self.abandoned = False  # a call has overrun, and may have left threads behind
+        self._held_up = False
         self._account, self._turn = account, turn
         self._queue: deque[tuple[Job, Lane]] = deque()
         self._flights: set[_Flight] = set()
@@ -61,7 +65,8 @@ class Pool:
         with self._changed:
             if not (stopped := self._stopped):
                 self._queue.append((job, lane))
-                self._changed.notify()
+                if self._idle:
+                    self._changed.notify()
                 self._staff()
         if stopped:
             lane.finished(job, NotCalled(stopped))
@@ -80,42 +85,54 @@ class Pool:
             lane.finished(job, NotCalled(self._stopped))
 
     def expire(self) -> None:
+        """Time out the calls that have overrun, and find threads for those behind a slow one."""
         now = time.monotonic()
         with self._changed:
             late = [each for each in self._flights if each.deadline < now]
             self._flights.difference_update(late)
             self._threads -= len(late)
+            self._held_up = any(now - each.started > _HELD_UP_S for each in self._flights)
         for flight in late:
             self._land(flight, self._timed_out(flight))
-            with self._changed:
-                self._staff()
+        with self._changed:
+            self._staff()
+
+    @property
+    def _threads_wanted(self) -> int:
+        """Threads whose calls return at once only fight over the interpreter."""
+        return self._size if self._held_up or self._typical_s > _INSTANT_S else 1
 
     def _staff(self) -> None:
-        if len(self._queue) > self._idle and self._threads < self.size:
+        """Start one thread if need be. It starts the next."""
+        if self._threads < self._threads_wanted and len(self._queue) > self._idle:
             self._threads += 1
             threading.Thread(target=self._serve, name="oloproof-call", daemon=True).start()
 
     def _serve(self) -> None:
-        while flight := self._next():
+        flight = None
+        while flight := self._next(flight):
             outcome = self._fly(flight)
             with self._changed:
                 if flight not in self._flights:
                     return
             self._land(flight, outcome)
-            with self._changed:
-                self._flights.remove(flight)
 
-    def _next(self) -> _Flight | None:
+    def _next(self, landed: _Flight | None) -> _Flight | None:
         with self._changed:
+            if landed:
+                self._flights.remove(landed)
+                self._typical_s += (time.monotonic() - landed.started - self._typical_s) / 16
             if not self._queue and not self._stopped:
                 self._idle += 1
                 self._changed.wait(_IDLE_S)
                 self._idle -= 1
-            if not self._queue:
+            if not self._queue or self._threads > self._threads_wanted:
                 self._threads -= 1
+                self._changed.notify()
                 return None
-            flight = _Flight(*self._queue.popleft())
+            flight = _Flight(*self._queue.popleft(), started=time.monotonic())
             self._flights.add(flight)
+            self._staff()
             return flight
 
     def _fly(self, flight: _Flight) -> Reply | NotCalled:

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
@@ -130,7 +130,19 @@ def _targets(event: str, arguments: tuple[Any, ...], frame: FrameType | None) ->
             if is_library(lister) and ("importlib" in lister or "pkg" in lister)
             else [target or os.curdir]
         )
+    if _text(target).endswith(".pyc"):
+        _drop_if_stale(_text(target))
     return [target]
+
+
+def _drop_if_stale(bytecode: str) -> None:
+    """Python misses an edit that keeps a source's size and second, and would run the old code."""
+    folder, name = os.path.split(bytecode)
+    if os.path.basename(folder) == "__pycache__" and not is_library(bytecode):
+        source = signature(os.path.join(os.path.dirname(folder), f"{name.partition('.')[0]}.py"))
+        if source and (built := signature(bytecode)) and source.changed_ns >= built.changed_ns:
+            with suppress(OSError):
+                os.unlink(bytecode)
 
 
 def _text(target: Any) -> str:
