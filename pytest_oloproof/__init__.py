@@ -1,6 +1,7 @@
 """Statistical release gates for AI systems, as a pytest plugin.
 
 The names are imported on first use, so that the plugin costs nothing where it is not used.
+The command imports this before pytest does, which would warn but for: PYTEST_DONT_REWRITE
 """
 
 from importlib import import_module

@@ -29,7 +29,14 @@ def verdict_of(project: Project, run: Run, policy: Policy, baseline: Run | None)
 
 def verdict_as_run(project: Project, run: Run) -> Verdict:
     """Under the policy and the baseline that the run had, with today's ratings."""
-    return verdict_of(project, run, Policy.of(run.policy), own_baseline(project, run))
+    verdict = verdict_of(project, run, Policy.of(run.policy), own_baseline(project, run))
+    return with_session(verdict)
+
+
+def with_session(verdict: Verdict) -> Verdict:
+    """The verdict on the whole pytest session, where `verdict_of` is on its rules alone."""
+    code, problem = verdict.run.session_exit_code, verdict.run.session_problem
+    return replace(verdict, session_exit_code=code, session_problem=problem)
 
 
 def own_baseline(project: Project, run: Run) -> Run | None:

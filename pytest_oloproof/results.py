@@ -135,6 +135,9 @@ class Run:
     baseline_id: str | None = None
     spend: Spend = field(default_factory=Spend)
     notes: tuple[str, ...] = ()  # such as why the cache was dropped
+    # How the rest of the pytest session ended, such as with an ordinary test that failed.
+    session_exit_code: int = 0
+    session_problem: str | None = None
 
     def find_case(self, name: str, suite: str | None = None) -> tuple[SuiteRun, Case]:
         """By its id, or by a part of it that no other case has."""

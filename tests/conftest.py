@@ -22,6 +22,7 @@ def workspace(pytester, monkeypatch):
     """An empty project. Only this plugin and xdist load; add others with `-p NAME`."""
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p oloproof -p xdist")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # as users have it
     for name in ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_CURRENT_TEST"):
         monkeypatch.delenv(name, raising=False)
     return Workspace(pytester)

@@ -28,6 +28,8 @@ class FunctionEvaluator(Evaluator):
 class BodyEvaluator(Evaluator):
     type: ClassVar[str] = "test_body"
 
+    source: str = ""  # left empty where the test is itself the case, which then holds it
+
 
 def is_run_by_pytest(evaluator: Evaluator) -> bool:
     return type(evaluator) in (FunctionEvaluator, BodyEvaluator)

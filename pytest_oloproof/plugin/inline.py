@@ -53,7 +53,10 @@ def declared_suite(metafunc: pytest.Metafunc) -> Suite:
             _parametrize(metafunc, given)
         cases = _cases(metafunc, marker)
         graph = FixtureGraph.of(metafunc.definition)
-        evaluators = _evaluators(graph, marker, name, declaration)
+        body = BodyEvaluator(
+            source=source_digest(metafunc.function) if _takes_cases(metafunc) else ""
+        )
+        evaluators = _evaluators(graph, marker, {marker.criterion or name: body}, declaration)
         _check_output(graph, marker, with_cases=_takes_cases(metafunc))
     with placed(declaration, "system"):
         system = _system(marker.system, metafunc, declaration)
@@ -141,13 +144,13 @@ def _stable(parameters: dict[str, Any]) -> Any:
 
 
 def _evaluators(
-    graph: FixtureGraph, marker: Marker, suite: str, declaration: Document
+    graph: FixtureGraph, marker: Marker, body: dict[str, Evaluator], declaration: Document
 ) -> dict[str, Evaluator]:
     requested = evaluators_in(graph)
     if marker.criterion in requested:
         raise ConfigError("an evaluator of this test has the same name", key="criterion")
     if marker.criterion or not requested:
-        requested[marker.criterion or suite] = BodyEvaluator()
+        requested |= body
     evaluators = {}
     for name, evaluator in requested.items():
         with placed(declaration, name):

@@ -43,6 +43,12 @@ def sibling(probe: pytest.Function, name: str) -> pytest.Function:
     )
 
 
+def set_up_like(item: pytest.Item, probe: pytest.Function) -> None:
+    """Set up the fixtures of `probe` for an item that is no Function, as doctests do."""
+    vars(item).update(_fixtureinfo=probe._fixtureinfo, fixturenames=probe.fixturenames, funcargs={})
+    type(probe._request)(item, _ispytest=True)._fillfixtures()  # type: ignore[arg-type]
+
+
 def arguments_of(item: pytest.Function) -> dict[str, object]:
     return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
 

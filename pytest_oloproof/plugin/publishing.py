@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_oloproof.deciding import verdict_of
+from pytest_oloproof.deciding import verdict_of, with_session
 from pytest_oloproof.errors import OloproofError, error_report
 from pytest_oloproof.files.atomic import write_atomically
 from pytest_oloproof.gate.verdict import Verdict, worst_exit_code
@@ -42,11 +42,13 @@ class Publisher:
                 return self._refuse(ending.problem or "", ending.exit_code, begun)
             if not run.suites and not settings.gating and not ending.is_ours:
                 return self._refuse("No oloproof suite was collected.", ending.pytest_status, begun)
-            verdict = verdict_of(settings.project, run, settings.policy, settings.baseline)
+            code = ending.exit_code if settings.gating or ending.is_ours else 0
+            run = replace(run, session_exit_code=code, session_problem=ending.problem)
+            verdict = with_session(
+                verdict_of(settings.project, run, settings.policy, settings.baseline)
+            )
         except OloproofError as error:
             return self._refuse(str(error), error.exit_code, begun)
-        code = ending.exit_code if settings.gating or ending.is_ours else 0
-        verdict = replace(verdict, session_exit_code=code, session_problem=ending.problem)
         for step in (self._store, self._save, self._write_reports):
             try:
                 step(verdict)

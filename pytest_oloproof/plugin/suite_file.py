@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.plugin.internals import FixtureGraph, sibling
+from pytest_oloproof.plugin.internals import FixtureGraph, set_up_like, sibling
 from pytest_oloproof.plugin.surroundings import evaluators_in, has_own_output, needs
 from pytest_oloproof.suite.file import load_suite_file
 from pytest_oloproof.suite.suite import Suite
@@ -16,6 +16,12 @@ from pytest_oloproof.suite.suite import Suite
 
 class CaseItem(pytest.Item):
     """A case that needs no fixture of its own, at two thirds of the cost of a Function."""
+
+    parent: "SuiteFile"
+
+    def setup(self) -> None:
+        if self.parent.probe.fixturenames:  # autouse ones, of wider scope
+            set_up_like(self, self.parent.probe)
 
     def runtest(self) -> None:
         """The executor's hooks do the work, as they do for every other kind of case."""
@@ -28,7 +34,7 @@ class SuiteFile(pytest.Module):
     """A Module, so that fixtures of module scope have a node to live on."""
 
     gather: Callable[["SuiteFile"], Iterator[pytest.Item]]
-    _probe: pytest.Function
+    probe: pytest.Function
     _light = False
 
     def _getobj(self) -> types.ModuleType:
@@ -48,8 +54,8 @@ class SuiteFile(pytest.Module):
             return evaluators_in(FixtureGraph.of(self._requesting([name]))).get(name)
 
         suite = load_suite_file(self.path, {each.type: each for each in added}, fixture_named)
-        self._probe = self._requesting(named)
-        graph = FixtureGraph.of(self._probe)
+        self.probe = self._requesting(named)
+        graph = FixtureGraph.of(self.probe)
         if has_own_output(graph):
             problem = "an `output` fixture of yours would hide this system from the evaluators"
             raise suite.declaration.error(("system",), problem)
@@ -58,11 +64,7 @@ class SuiteFile(pytest.Module):
         return suite, graph
 
     def item(self, name: str) -> pytest.Item:
-        return CaseItem.from_parent(self, name=name) if self._light else sibling(self._probe, name)
-
-    def setup(self) -> None:
-        if self._light:
-            self._probe.setup()  # the autouse fixtures of wider scope
+        return CaseItem.from_parent(self, name=name) if self._light else sibling(self.probe, name)
 
     def _requesting(self, names: list[str]) -> pytest.Function:
         def case(**fixtures: object) -> None:

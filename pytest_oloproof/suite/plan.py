@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_oloproof.case import Case
 from pytest_oloproof.errors import shown_path
+from pytest_oloproof.evaluators.code import BodyEvaluator
 from pytest_oloproof.results import Criterion, SuiteRun
 from pytest_oloproof.suite.suite import Suite
 from pytest_oloproof.values import plain
@@ -65,11 +66,14 @@ def _criteria(pool: Sequence[Suite]) -> tuple[Criterion, ...]:
     for name in dict.fromkeys(name for suite in pool for name in suite.evaluators):
         judged = [suite for suite in pool if name in suite.evaluators]
         evaluator = judged[0].evaluators[name]
-        definition = evaluator.definition()
-        for suite in judged[1:]:
-            if suite.evaluators[name].definition() != definition:
-                problem = f"two different evaluators are named `{name}` in `{suite.name}`"
-                raise suite.declaration.error(("suite",), problem)
+        definitions = [suite.evaluators[name].definition() for suite in judged]
+        definition = definitions[0]
+        if all(each["type"] == BodyEvaluator.type for each in definitions):
+            sources = sorted({each["source"] for each in definitions if "source" in each})
+            definition = definition | {"source": sources}
+        elif any(each != definition for each in definitions):
+            problem = f"two different evaluators are named `{name}` in `{judged[0].name}`"
+            raise judged[-1].declaration.error(("suite",), problem)
         some = tuple(case.id for suite in judged for case in suite.cases)
         case_ids = some if len(judged) < len(pool) else None
         criteria.append(Criterion(name, definition, evaluator.score_range, case_ids))

@@ -120,3 +120,10 @@ def test_a_blocked_run_does_not_replace_its_own_baseline(workspace):
     workspace.recorded("p" * 40)
     assert workspace.gate(*ratchet).code == 0
     assert (workspace.path / "base.json").read_bytes() != saved
+
+
+def test_a_stored_run_remembers_that_an_ordinary_test_failed(green):
+    green.write("test_z.py", "def test_z(): assert False")
+    green.gate()
+    assert green.command("inspect", "--json").report["gate"]["exit_code"] == 1
+    assert green.command("gate").code == 0

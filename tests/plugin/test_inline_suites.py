@@ -342,3 +342,14 @@ def test_setup_only_does_not_run_an_output_fixture(workspace, module):
         """
     )
     assert (workspace.pytest("--setup-only").code, workspace.calls()) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "head", ['oloproof(dataset="cases.jsonl")', 'oloproof\n@pytest.mark.parametrize("case", "ab")']
+)
+def test_an_edited_assert_is_another_yardstick(workspace, module, head):
+    module(f"@pytest.mark.{head}\ndef test_right(case): assert not case")
+    workspace.pytest("--oloproof-save=base.json")
+    module(f"@pytest.mark.{head}\ndef test_right(case): assert case")
+    workspace.policy({"id": "better", "metric": "right", "kind": "superiority"})
+    assert workspace.gate("--oloproof-baseline=base.json").code == 2

@@ -137,3 +137,10 @@ def test_unused_the_plugin_loads_nothing_heavy_and_writes_nothing(workspace, wor
     assert outcome.code == 0
     assert not (workspace.path / ".oloproof").exists()
     assert "passed" in outcome.result.outlines[-1]
+
+
+def test_a_suite_file_beside_pytest_asyncio_gives_no_warning(workspace):
+    workspace.suite("pppp")
+    workspace.policy(at_most(0))
+    workspace.write("pytest.ini", "[pytest]\nasyncio_default_fixture_loop_scope = function")
+    assert workspace.command("run", "-p", "asyncio", "-W", "error").code == 0

@@ -1,0 +1,80 @@
+"""The docs are run: each `$ command` of a console block, with the output that follows it."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from pytest_oloproof.policy import Policy
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/README.md"))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def follow(page, folder):
+    """Returns how many lines of output were checked."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    checked = 0
+    for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+        command, *expected = step.splitlines()
+        done = subprocess.run(
+            command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+        )
+        output = done.stdout + done.stderr
+        for line in expected:
+            pattern = ".*".join(map(re.escape, line.split("...")))
+            assert re.search(pattern, output), f"{command}\nlacks: {line}\n{output}"
+        if verdict := re.search(r"Gate: \w+ \(exit (\d)\)", "".join(expected)):
+            assert done.returncode == int(verdict[1]) or " review " in command
+        assert expected or done.returncode == 0, output
+        checked += len(expected)
+    return checked
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_examples_tutorial(workspace, monkeypatch, request, name):
+    if name == "banking77":
+        monkeypatch.setenv("BANKING77", str(request.getfixturevalue("public_data") / name))
+    assert workspace.command("init", "--example", name, "example").code == 0
+    assert follow(workspace.path / "example" / "README.md", workspace.path / "example") > 0
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "examples" not in page.parts and blocks(page, "console")],
+    ids=lambda page: page.name,
+)  # fmt: skip
+def test_a_pages_commands(workspace, page):
+    """A block that begins with a comment such as `# app.py` is that file."""
+    for block in blocks(page, "(?:python|yaml|csv)"):
+        if name := re.match(r"# ([\w./]+\.\w+)\n", block):
+            workspace.write(name[1], block[name.end() :])
+    assert follow(page, workspace.path) > 0
+
+
+def test_every_policy_in_the_docs_is_valid():
+    documents = [yaml.safe_load(block) for page in PAGES for block in blocks(page, "yaml")]
+    policies = [each for each in documents if isinstance(each, dict) and "rules" in each]
+    assert [Policy.model_validate(each) for each in policies]
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            titles = (
+                re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor and path.exists() else []
+            )
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            if not path.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {target}#{anchor}")
+    assert broken == []
