@@ -42,7 +42,7 @@ def _interfaces(workload: Workload, scratch: Path, *, inline: bool) -> dict[str,
         "runs",
     ):
         measure(f"`{command}`", folder, COMMAND, *command.split())
-    found["UI, a run's page"] = f"{_page_seconds(folder, 'runs/latest'):.2f} s"
+    found["UI, a run's page"] = f"{_page_seconds(folder, 'run?id=latest'):.2f} s"
     return found
 
 
@@ -52,10 +52,8 @@ def _page_seconds(folder: Path, page: str) -> float:
         try:
             assert server.stdout is not None
             address = next(word for line in server.stdout for word in line.split() if "://" in word)
-            browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor())
-            home = browser.open(address).url.partition("?")[0]
             started = time.perf_counter()
-            browser.open(home + page).read()
+            urllib.request.urlopen(address + page).read()
             return time.perf_counter() - started
         finally:
             server.terminate()

@@ -12,6 +12,7 @@ from pytest_oloproof.errors import ConfigError, listing, shown_path, suggestion
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has them inside the package, and a checkout beside it.
 _EXAMPLES = next(filter(Path.is_dir, [_PACKAGE / "examples", _PACKAGE.parent / "examples"]))
+_LITTER = {"__pycache__", ".oloproof", ".pytest_cache"}  # from running an example in place
 
 
 def init(options: argparse.Namespace) -> int:
@@ -21,7 +22,7 @@ def init(options: argparse.Namespace) -> int:
         raise ConfigError(problem, key="--example")
     source, target = _EXAMPLES / options.example, options.start / options.directory
     inside = (each.relative_to(source) for each in sorted(source.rglob("*")) if each.is_file())
-    files = [each for each in inside if not any(p.startswith((".", "__")) for p in each.parts)]
+    files = [each for each in inside if _LITTER.isdisjoint(each.parts)]
     if taken := [each for each in files if (target / each).exists()]:
         raise ConfigError(f"already has {listing(taken)}; nothing was written", file=target)
     try:

@@ -30,6 +30,7 @@ class Estimate:
     baseline_values: Column | None
     evidence: Evidence
     unsupported: bool = False  # the policy's method cannot model this; ours is shown instead
+    once_rated: tuple[float | None, ...] = ()  # a rate if all that is pending is Bad, and if Good
 
     @property
     def passed(self) -> int | None:
@@ -49,14 +50,16 @@ def estimate(
     confidence: float,
     scope: str | None = None,
 ) -> Estimate:
-    def by(methods: Policy) -> Evidence:
-        return _evidence(metric, values, baseline_values, methods)
+    def by_default(column: Column) -> Evidence:
+        defaults = {"cluster_method": "dirichlet", "difference_method": "dirichlet"}
+        return _evidence(metric, column, baseline_values, policy.model_copy(update=defaults))
 
     try:
-        evidence, unsupported = by(policy), False
+        evidence, unsupported = _evidence(metric, values, baseline_values, policy), False
     except stats.UnsupportedStructure:
-        defaults = {"cluster_method": "dirichlet", "difference_method": "dirichlet"}
-        evidence, unsupported = by(policy.model_copy(update=defaults)), True
+        evidence, unsupported = by_default(values), True
+    counts = _counts(metric, values, baseline_values)
+    extremes = (0, 1) if counts.pending and metric.kind == "rate" and not baseline_values else ()
     interval, replicated = evidence.interval(confidence), values.status.shape[1] > 1
     if not metric.paired and values.groups is None:  # see `_precision`
         interval = replace(interval, approximate=False, clusters=None)
@@ -68,11 +71,12 @@ def estimate(
         scope,
         confidence,
         interval,
-        _counts(metric, values, baseline_values),
+        counts,
         values,
         baseline_values,
         evidence,
         unsupported,
+        tuple(by_default(values.rated(end)).interval(confidence).estimate for end in extremes),
     )
 
 

@@ -52,7 +52,14 @@ class Collection:
             surroundings = surroundings_in(FixtureGraph.of(definition))
             calls = calls_of(metafunc)
             if others := [name for call in calls[:1] for name in call.params if name != "case"]:
-                surroundings = replace(surroundings, per_case=(*surroundings.per_case, *others))
+                surroundings = replace(  # their values are in the test's module
+                    surroundings,
+                    modules={
+                        **surroundings.modules,
+                        **{name: [definition.path] for name in others},
+                    },
+                    per_case=(*surroundings.per_case, *others),
+                )
             runner = self._runner(definition.nodeid, suite, surroundings)
             if not calls and (suite.options.replicates > 1 or suite.cases[0].group_id):
                 metafunc.fixturenames.append("oloproof_case")  # only to have an id to write in

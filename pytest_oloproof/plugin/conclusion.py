@@ -17,6 +17,8 @@ from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.suite.plan import plain_case
 from pytest_oloproof.systems.failures import described
 
+_MOST_CHARACTERS = 2000
+
 
 class Conclusion(NamedTuple):
     news: dict[str, str]  # attributes for the item's report
@@ -41,7 +43,7 @@ class Concluder:
         if raised is None:
             trial.judgments.setdefault(name, PASSED)  # unless a subtest has failed
         elif _is_miss(raised):
-            trial.judgments[name] = Judgment(False, str(raised)[:2000] or type(raised).__name__)
+            trial.judgments[name] = Judgment(False, _said(raised))
         else:
             error = described(raised)
             trial.judgments[name] = Judgment.missing(error)
@@ -85,6 +87,11 @@ def _faults(result: Result) -> str:
         for name, judgment in result.judgments.items()
         if judgment.passed is False or judgment.status == "missing"
     )
+
+
+def _said(miss: BaseException) -> str:
+    text = str(miss) or type(miss).__name__
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
 
 
 def _is_miss(error: BaseException) -> bool:

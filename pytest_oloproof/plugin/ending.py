@@ -17,7 +17,7 @@ class Ending:
         self.is_ours = False  # a fault of ours, which counts even without a policy
         self._gating = gating
         self._uncollected: list[str] = []
-        self._failures = self._crashes = 0
+        self._failures = self.crashes = 0
         self._stopped = False
 
     @property
@@ -30,7 +30,7 @@ class Ending:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if str(report.when) == "???":  # how xdist reports the item on which a worker died
-            self._crashes += 1
+            self.crashes += 1
         elif report.failed:
             self._failures += 1
 
@@ -52,7 +52,7 @@ class Ending:
             problems.append(
                 (1, f"{failed:,} ordinary {'test' if failed == 1 else 'tests'} failed.")
             )
-        if self._crashes:
+        if self.crashes:
             problems.append((5, "An xdist worker crashed."))
         if self._stopped and not by_maxfail:
             self.status = "interrupted"

@@ -54,7 +54,7 @@ class Publisher:
                 step(verdict)
             except OloproofError as error:
                 verdict = _with_fault(verdict, error)
-        if run.status == "finished" and generations:
+        if run.status == "finished" and generations and not ending.crashes:
             with suppress(OloproofError):  # they lapse within the hour in any case
                 Generations(settings.project.database, "").close(generations)
         if settings.config.hook.pytest_oloproof_verdict.get_hookimpls():

@@ -49,13 +49,7 @@ def figure_and_bounds(found: Estimate) -> str:
 
 def pending_range(found: Estimate) -> str | None:
     """Where a rate will end up once its pending cases are rated."""
-    counts, passed = found.counts, found.passed
-    if passed is None or not counts.pending:
-        return None
-    total = counts.observed + counts.pending
-    return (
-        f"{Scale().figure(passed / total)} to {Scale().figure((passed + counts.pending) / total)}"
-    )
+    return " to ".join(map(Scale().figure, found.once_rated)) or None
 
 
 def counts_text(found: Estimate) -> str:

@@ -1,3 +1,5 @@
+import textwrap
+
 import pytest
 from harness import ECHO_APP, at_most, floor, rows
 
@@ -353,3 +355,41 @@ def test_an_edited_assert_is_another_yardstick(workspace, module, head):
     module(f"@pytest.mark.{head}\ndef test_right(case): assert case")
     workspace.policy({"id": "better", "metric": "right", "kind": "superiority"})
     assert workspace.gate("--oloproof-baseline=base.json").code == 2
+
+
+def test_a_parameter_that_steers_the_system_is_part_of_its_identity(workspace, module):
+    test = """
+        @pytest.fixture(autouse=True)
+        def word(request, monkeypatch):
+            monkeypatch.setattr("app.WORD", request.param["word"])
+    """
+    workspace.write("conftest.py", "import pytest\n" + textwrap.dedent(test))
+    workspace.policy(at_most(0))
+    codes = []
+    for word in ("yes", "no"):
+        module(
+            f"""
+            @pytest.mark.parametrize("word", [{{"word": "{word}"}}], indirect=True)
+            @pytest.mark.oloproof(dataset="cases.jsonl", system=answer)
+            def test_demo(right): ...
+            """
+        )
+        workspace.write("app.py", "WORD = ''\ndef answer(given): return {'label': WORD}")
+        codes.append(workspace.gate().code)
+    assert codes == [0, 1]
+
+
+def test_the_range_of_pending_cases_is_weighted_like_the_figure(workspace, module):
+    module(
+        """
+        @evaluator
+        def fine(case):
+            return True if case.group_id == "conv00" else Judgment.needs_review()
+
+        @pytest.mark.oloproof(dataset="cases.jsonl")
+        def test_demo(fine): ...
+        """,
+        "ppp p",
+    )
+    workspace.policy(floor(0.1, "fine"), cluster_weighting="group")
+    assert "fine  50.0% to 100.0%" in workspace.gate().text
