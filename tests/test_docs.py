@@ -27,7 +27,13 @@ def follow(page, folder):
     for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
         command, *expected = step.splitlines()
         done = subprocess.run(
-            command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
+            command,
+            shell=True,
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
         )
         output = done.stdout + done.stderr
         for line in expected:

@@ -51,6 +51,7 @@ def watch(config: pytest.Config) -> ReadWatch:
 
 class Activation:
     def __init__(self, config: pytest.Config) -> None:
+        self.finished = False
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._unopened_classes: set[pytest.Class] = set()
@@ -93,6 +94,9 @@ class Activation:
         if is_asked_for(self._config.option):
             controls_workers = self._config.pluginmanager.has_plugin("dsession")
             _ = self._recorder if controls_workers else self._collection
+
+    def pytest_sessionfinish(self) -> None:
+        self.finished = True
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:

@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,14 +11,13 @@ from typing import Any, Literal
 
 from pytest_oloproof.errors import listing
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.evaluators.judging import checked, foregone, judge
+from pytest_oloproof.evaluators.judging import judge
 from pytest_oloproof.judgment import Judgment
 from pytest_oloproof.results import Execution
+from pytest_oloproof.running.panel import Panel
 from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.running.workshop import Workshop
-from pytest_oloproof.store import codec
 from pytest_oloproof.store.calls import Calls
-from pytest_oloproof.store.generations import Fingerprint
 from pytest_oloproof.suite.options import Concurrency
 from pytest_oloproof.suite.suite import Suite
 from pytest_oloproof.systems.budget import cost_of
@@ -30,7 +28,7 @@ from pytest_oloproof.systems.loop import resolved
 from pytest_oloproof.systems.paid import PaidCalls
 from pytest_oloproof.systems.system import System
 from pytest_oloproof.systems.usage import Usage, report_usage_in, reported
-from pytest_oloproof.values import ABSENT, digest, pick, plain
+from pytest_oloproof.values import ABSENT, digest, plain
 
 Freshness = Literal["cached", "whole", "subset"]
 
@@ -63,7 +61,6 @@ class Runner:
         self.identity: Identity | None = None
         self._foreseen: list[Trial] = []
         self._wanted = 0
-        self._asking = threading.Lock()
 
     def current_identity(self) -> Identity:
         """Where the test makes its own output, its module is the system."""
@@ -113,21 +110,12 @@ class Runner:
 
     def judgment(self, trial: Trial, evaluator: Evaluator) -> Judgment:
         name, execution = evaluator.criterion, self.execution(trial)
-        if name in trial.judgments:
-            return trial.judgments[name]
-        if not evaluator.paid:
-            judgment = judge(evaluator, trial.case, execution)
-        elif (settled := foregone(evaluator, trial.case, execution)) is not None:
-            judgment = settled
-        else:
-            self._ask_judges(trial, execution)
-            reply = self._judge_calls[name].reply((trial.verdicts or {})[name])
-            trial.cached_judgments += reply.cached
-            judgment = (
-                Judgment.missing(reply.error) if reply.error else codec.judgment_from(reply.value)
-            )
-        trial.judgments[name] = judgment
-        return judgment
+        if name not in trial.judgments:
+            if evaluator.paid:
+                trial.judgments[name] = self._panel.judgment(trial, evaluator, execution)
+            else:
+                trial.judgments[name] = judge(evaluator, trial.case, execution)
+        return trial.judgments[name]
 
     def executed(
         self, output: Any, error: str | None, latency_ms: float | None, usages: Sequence[Usage]
@@ -148,7 +136,7 @@ class Runner:
         if not trials:
             return
         self.identity = self.identity or self.current_identity()
-        self._judge_calls  # noqa: B018  # opened here, since listeners run on other threads
+        self._panel  # noqa: B018  # opened here, since listeners run on other threads
         calls = self._system_calls if system.call else None
         work = partial(_call, system)
         for trial in trials:
@@ -163,7 +151,7 @@ class Runner:
             return
         if (call := trial.call) is None:
             if self.judges:
-                self._ask_judges(trial, _recorded(self.suite.system, trial))
+                self._panel.ask(trial, _recorded(self.suite.system, trial))
             return
         if self.judges:
             call.listener = partial(self._pass_to_judges, trial)
@@ -172,22 +160,7 @@ class Runner:
 
     def _pass_to_judges(self, trial: Trial, call: Job) -> None:
         if isinstance(reply := call.outcome, Reply) and trial.call is call:
-            self._ask_judges(trial, Execution(reply.value, reply.error))
-
-    def _ask_judges(self, trial: Trial, execution: Execution) -> None:
-        with self._asking:
-            if trial.verdicts is not None:
-                return
-            verdicts, case = {}, trial.case
-            for name, evaluator in self.judges.items():
-                if foregone(evaluator, case, execution) is None:
-                    value, calls = pick(execution.output, evaluator.field), self._judge_calls[name]
-                    key = digest(plain([case.input, case.expected, case.metadata]), value)
-                    verdicts[name] = calls.foresee(
-                        Job(key, partial(_grade, evaluator), (case, value))
-                    )
-                    calls.want(verdicts[name])
-            trial.verdicts = verdicts
+            self._panel.ask(trial, Execution(reply.value, reply.error))
 
     @cached_property
     def _system_calls(self) -> PaidCalls:
@@ -223,19 +196,9 @@ class Runner:
         return workshop.keep(paid)
 
     @cached_property
-    def _judge_calls(self) -> dict[str, PaidCalls]:
-        if not self.judges:
-            return {}
-        workshop, calls = self.workshop, {}
-        pool = workshop.pool(self.suite, "judge", self.concurrency.judge)
-        for name, evaluator in self.judges.items():
-            # Another server, or a fixture, may be a stand-in for the model that it names.
-            answerer = getattr(evaluator, "address", None), sorted(self.surroundings.modules)
-            fingerprint = Fingerprint(digest(evaluator.definition(), answerer), {}, True, str, {})
-            stored = Calls(workshop.project.database, workshop.generations.open(fingerprint).id)
-            paid = PaidCalls(stored, pool, workshop.secrets, timeout_s=_timeout_of(evaluator))
-            calls[name] = workshop.keep(paid)
-        return calls
+    def _panel(self) -> Panel:
+        fixtures = sorted(self.surroundings.modules)
+        return Panel(self.suite, self.workshop, self.concurrency.judge, fixtures)
 
 
 def _call(system: System, given: Any) -> Any:
@@ -247,18 +210,6 @@ def _call(system: System, given: Any) -> Any:
     if not reported.get():
         report_usage_in(output)
     return output
-
-
-def _grade(evaluator: Evaluator, graded: tuple[Any, Any]) -> Any:
-    answer = resolved(evaluator.judge(*graded), _timeout_of(evaluator))
-    judgment = checked(answer, evaluator.score_range)
-    if judgment.status == "missing":  # which must not be cached
-        raise CallFailed(judgment.explanation)
-    return codec.judgment_row(judgment)
-
-
-def _timeout_of(evaluator: Evaluator) -> float:
-    return float(getattr(evaluator, "timeout_s", 120))
 
 
 def _recorded(system: System, trial: Trial) -> Execution:

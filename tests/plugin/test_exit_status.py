@@ -35,6 +35,8 @@ def test_an_ordinary_test_after_a_green_suite(green, body, code):
         ("def pytest_sessionfinish(session): session.exitstatus = 3", 1),
         ("def pytest_sessionfinish(session): session.exitstatus = 42", 1),
         ("def pytest_runtest_logfinish(): raise RuntimeError('a plugin broke')", 5),
+        ("def pytest_sessionstart(): raise RuntimeError('a plugin broke')", 5),
+        ("def pytest_configure(): raise KeyboardInterrupt", 5),
     ],
 )
 def test_another_plugins_trouble(green, conftest, code):
