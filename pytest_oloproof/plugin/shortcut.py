@@ -39,7 +39,7 @@ class Shortcut:
 
     def may_fill(self, item: pytest.Function, trial: Trial) -> bool:
         runner = trial.runner
-        if not runner.is_ready(trial) or runner.surroundings.per_case or not self._unobserved:
+        if runner.surroundings.per_case or not self._unobserved or not runner.is_ready(trial):
             return False
         known = {"request", "case", "output", *runner.suite.evaluators, *runner.surroundings.first}
         return known.issuperset(item.fixturenames)

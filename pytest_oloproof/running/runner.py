@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -33,6 +34,7 @@ from pytest_oloproof.values import ABSENT, digest, plain
 Freshness = Literal["cached", "whole", "subset"]
 
 _LOW_WATER = 64
+_HEAD_START_S = 0.003
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,9 +91,11 @@ class Runner:
 
     def is_ready(self, trial: Trial) -> bool:
         """Whether the trial can be finished without waiting for a call."""
-        call = trial.call
-        answered = trial.position is not None and (call is None or isinstance(call.outcome, Reply))
-        return answered and not self.judges
+        if trial.position is None or self.judges:
+            return False
+        if (call := trial.call) and call.outcome is None and trial.position < self._wanted:
+            time.sleep(_HEAD_START_S)  # or instant calls and their items take turns, one by one
+        return call is None or isinstance(call.outcome, Reply)
 
     def execution(self, trial: Trial) -> Execution:
         """Raises NotCalled if the run was halted first."""
