@@ -1,6 +1,7 @@
 """The arguments of every subcommand."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -25,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options.folder = nearest_project(options.start)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if options.command not in ("run", "ui"):
+        gc.disable()  # a stored run has no garbage, and looking for some would take half the time
     try:
         module = import_module(f"{__package__}.{options.module}")
         status: int = getattr(module, options.command)(options)

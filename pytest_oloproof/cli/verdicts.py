@@ -1,7 +1,6 @@
 """`gate`, `compare`, `plan` and `report`: stored results decided again, with no call."""
 
 import argparse
-import gc
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -98,7 +97,6 @@ def _gated(names: list[str], options: argparse.Namespace) -> Verdict:
 
 def _whole_run(project: Project, names: list[str]) -> Run:
     """Even one file is taken as a shard, since it may be all that is left of several."""
-    gc.disable()  # a run has no garbage, and looking for some takes a third of the command's time
     shards = [(name, project.find(name)) for name in names]
     return merged(shards) if names[1:] or Path(names[0]).is_file() else shards[0][1]
 

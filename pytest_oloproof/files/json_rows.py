@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any, Final
@@ -17,7 +18,7 @@ _SURROGATE: Final = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = dict(pairs)
+    value = {sys.intern(key): item for key, item in pairs}  # every row repeats them
     if len(value) < len(pairs):
         raise ConfigError("given twice", key=Counter(key for key, _ in pairs).most_common(1)[0][0])
     return value

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_oloproof.deciding import comparable
 from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.evaluators.code import BodyEvaluator
 from pytest_oloproof.gate.binding import BoundRule, bind
 from pytest_oloproof.gate.pairing import counterpart, pair
 from pytest_oloproof.gate.rules import Decision
@@ -30,7 +31,7 @@ from pytest_oloproof.values import digest
 class Agenda:
     plans: Mapping[str, SuiteRun] = field(default_factory=dict)
     ratings: Mapping[str, Rating] = field(default_factory=dict)
-    # For each suite that a rule covers: the cases on which a rule answers for each criterion.
+    # For each suite that a rule covers: the cases on which a rule answers for each test body.
     covered: Mapping[str, Mapping[str, set[str]]] = field(default_factory=dict)
     early_stop: EarlyStop | None = None
 
@@ -91,12 +92,13 @@ def _covered(
     covered: dict[str, dict[str, set[str]]] = {}
     for rule, suite, metric in rules:
         by_criterion = covered.setdefault(suite.name, defaultdict(set))
+        bodies = [each for each in metric.criteria if each.definition["type"] == BodyEvaluator.type]
         key, value = slice_of(rule.scope or "")
-        ids = {case.id for case in suite.cases if not key or case.slice_value(key) == value}
-        if rule.compares and (theirs := counterpart(suite, suites, baseline)):
-            ids &= set(pair(suite, theirs).paired)
-        for criterion in metric.criteria:
-            by_criterion[criterion.name] |= ids
+        for body in bodies:
+            ids = {case.id for case in suite.cases if not key or case.slice_value(key) == value}
+            if rule.compares and (theirs := counterpart(suite, suites, baseline)):
+                ids &= set(pair(suite, theirs).paired)
+            by_criterion[body.name] |= ids
     return covered
 
 

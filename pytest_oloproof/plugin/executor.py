@@ -34,7 +34,7 @@ class Executor:
         settings: Settings,
         collection: Collection,
         watch: ReadWatch,
-        deliver: Callable[[str], None] | None,
+        deliver: Callable[[Closing], None] | None,
     ) -> None:
         """A worker has no `deliver`: xdist carries its closing message."""
         self._settings, self._collection, self._deliver = settings, collection, deliver
@@ -120,7 +120,7 @@ class Executor:
         failure = (workshop.failure, 5) if workshop.failure else None
         closing = Closing(plans, workshop.spend, workshop.notes, generations, error or failure)
         if self._deliver:
-            self._deliver(closing.text(workshop.secrets))
+            self._deliver(closing.without(workshop.secrets))
         else:
             session.config.workeroutput["oloproof"] = closing.text(workshop.secrets)  # type: ignore[attr-defined]
         if workshop.left_calls_running:

@@ -53,6 +53,11 @@ def arguments_of(item: pytest.Function) -> dict[str, object]:
     return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
 
 
+def report_id(item: pytest.Item) -> Any:
+    """From pytest 9.2 a report would parse the text again, into a copy of the item's own id."""
+    return getattr(item, "id", item.nodeid)
+
+
 def request_of(item: pytest.Function) -> pytest.FixtureRequest:
     return item._request
 

@@ -1,13 +1,14 @@
 """What an executor tells the recorder: ASCII JSON, the one thing that xdist carries safely."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.results import Result, Spend, SuiteRun
 from pytest_oloproof.store import codec
+from pytest_oloproof.values import compact
 
 
 def result_message(suite: str, result: Result, secrets: Secrets) -> str:
@@ -28,7 +29,7 @@ def read_message(text: str) -> tuple[str, Result | str]:
 class Closing:
     """An executor's last word. Without one, the run is partial."""
 
-    plans: Iterable[SuiteRun]
+    plans: Sequence[SuiteRun]
     spend: Spend
     notes: list[str]
     generations: list[int]  # which the recorder closes once the whole run has finished
@@ -40,6 +41,16 @@ class Closing:
             for plan in self.plans
         ]
         return secrets.safe_json([plans, self.spend, self.notes, self.generations, self.error])
+
+    def without(self, secrets: Secrets) -> "Closing":
+        """For a recorder in the same process, which can share the cases unless they need hiding."""
+        rows = (codec.case_row(case) for plan in self.plans for case in plan.cases)
+        if any(secrets.appear_in(compact(row)) for row in rows):
+            return self.read(self.text(secrets))
+        bare = replace(self, plans=[replace(plan, cases=()) for plan in self.plans])
+        safe = self.read(bare.text(secrets))
+        plans = zip(safe.plans, self.plans, strict=True)
+        return replace(safe, plans=[replace(plan, cases=whole.cases) for plan, whole in plans])
 
     @classmethod
     def read(cls, text: str) -> Self:

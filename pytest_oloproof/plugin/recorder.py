@@ -49,8 +49,8 @@ class Recorder:
         if self._session:
             self._progress.advance(self._session, was_cached=news.origin == "cached")
 
-    def hear_closing(self, text: str) -> None:
-        self._closings.append(Closing.read(text))
+    def hear_closing(self, closing: Closing | str) -> None:
+        self._closings.append(Closing.read(closing) if isinstance(closing, str) else closing)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from pytest_oloproof.evaluators.code import is_run_by_pytest
-from pytest_oloproof.plugin.internals import request_of
+from pytest_oloproof.plugin.internals import report_id, request_of
 from pytest_oloproof.running.trial import Trial
 
 _PHASES = ("setup", "call", "teardown", "makereport")
@@ -69,7 +69,7 @@ class Shortcut:
         }
         hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
         for phase in phases:
-            report = pytest.TestReport(nodeid, location, **common | phase)
+            report = pytest.TestReport(report_id(item), location, **common | phase)
             hook.pytest_runtest_logreport(report=report)
         hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)
 

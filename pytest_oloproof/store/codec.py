@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
+from functools import lru_cache
+from types import MappingProxyType
 from typing import Any, Literal
 
 from pytest_oloproof.case import Case
@@ -48,8 +50,18 @@ def result_row(result: Result, *, details: bool = True) -> Row:
 
 def result_from(row: Row) -> Result:
     case_id, replicate, judgments, origin, cached_judgments, execution = row
-    judged = {name: judgment_from(judgment) for name, judgment in judgments.items()}
-    return Result(case_id, replicate, Execution(*execution), judged, origin, cached_judgments)
+    if all(each is True for each in judgments.values()):
+        judged = _all_passed(tuple(judgments))
+    else:
+        judged = {name: judgment_from(judgment) for name, judgment in judgments.items()}
+    call = Execution(*execution)
+    return Result(case_id, replicate, call, judged, origin, cached_judgments)
+
+
+@lru_cache
+def _all_passed(criteria: tuple[str, ...]) -> Mapping[str, Judgment]:
+    """Most results are this, and in a large run one copy each adds up."""
+    return MappingProxyType(dict.fromkeys(criteria, PASSED))
 
 
 def suite_header(suite: SuiteRun) -> dict[str, Any]:

@@ -13,13 +13,15 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.results import Run, SuiteRun
 from pytest_oloproof.store import codec
 from pytest_oloproof.store.database import Database
 from pytest_oloproof.values import compact
+
+T = TypeVar("T")
 
 _ROWS_PER_BLOB = 2000
 _DAY_S = 86400
@@ -55,10 +57,9 @@ class Runs:
         """Store the run whole or not at all. A baseline from a file is kept, but not listed."""
         suites = compact([codec.suite_header(suite) for suite in run.suites])
         parts = [
-            (number, kind, position, _packed(rows[start : start + _ROWS_PER_BLOB]))
+            (number, kind, position, _packed(rows))
             for number, suite in enumerate(run.suites)
-            for kind, rows in _parts(suite).items()
-            for position, start in enumerate(range(0, len(rows), _ROWS_PER_BLOB))
+            for kind, position, rows in _parts(suite)
         ]
         with self._database.writing() as connection:
             connection.execute(
@@ -183,13 +184,17 @@ def _unpacked(data: bytes) -> Any:
     return json.loads(zlib.decompress(data))
 
 
-def _parts(suite: SuiteRun) -> dict[str, list[codec.Row]]:
-    rows = [codec.result_row(result, details=False) for result in suite.results]
-    return {
-        "cases": [codec.case_row(case) for case in suite.cases],
-        "judgments": [row[:-1] for row in rows],
-        "executions": [row[-1] for row in rows],
-    }
+def _parts(suite: SuiteRun) -> Iterator[tuple[str, int, list[codec.Row]]]:
+    for position, cases in enumerate(_blobfuls(suite.cases)):
+        yield "cases", position, [codec.case_row(case) for case in cases]
+    for position, results in enumerate(_blobfuls(suite.results)):
+        rows = [codec.result_row(result, details=False) for result in results]
+        yield "judgments", position, [row[:-1] for row in rows]
+        yield "executions", position, [row[-1] for row in rows]
+
+
+def _blobfuls(rows: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (rows[at : at + _ROWS_PER_BLOB] for at in range(0, len(rows), _ROWS_PER_BLOB))
 
 
 def _details(suite: SuiteRun) -> Iterator[codec.Row]:

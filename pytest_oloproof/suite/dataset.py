@@ -1,6 +1,5 @@
 """Data sets: from the rows of a file to cases with ids."""
 
-import gc
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -23,14 +22,7 @@ _OPENS_JSON: Final = re.compile(r"\s*[{\[]")
 
 def load_dataset(spec: DatasetSpec, folder: Path) -> tuple[Case, ...]:
     path = folder / spec.path
-    # Nothing here is garbage, and looking for some would take a third of the time.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return cases_of(parse_sheet(read_text(path), path, spec.names("input")), spec)
-    finally:
-        if collecting:
-            gc.enable()
+    return cases_of(parse_sheet(read_text(path), path, spec.names("input")), spec)
 
 
 def cases_of(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
