@@ -7,7 +7,6 @@ Without xdist one process is both.
 from __future__ import annotations
 
 from collections.abc import Generator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -55,45 +54,55 @@ class Activation:
         self._config = config
         self._is_worker = hasattr(config, "workerinput")
         self._unopened_classes: set[pytest.Class] = set()
+        # Not properties: pytest 8.3 reads every attribute of a plugin, in search of fixtures.
+        self._settings: Settings | None = None
+        self._recorder: Recorder | None = None
+        self._collection: Collection | None = None
         self._tenure = Tenure()
         config.add_cleanup(self._tenure.end)  # now, so that it runs after pytest's own
 
-    @cached_property
-    def _settings(self) -> Settings:
-        from pytest_oloproof.plugin.settings import Settings
+    def _wake_settings(self) -> Settings:
+        if self._settings is None:
+            from pytest_oloproof.plugin.settings import Settings
 
-        return Settings(self._config)
+            self._settings = Settings(self._config)
+        return self._settings
 
-    @cached_property
-    def _recorder(self) -> Recorder:
-        with tenured():
-            from pytest_oloproof.plugin.recorder import Recorder
+    def _wake_recorder(self) -> Recorder:
+        if self._recorder is None:
+            with tenured():
+                from pytest_oloproof.plugin.recorder import Recorder
 
-        recorder = Recorder(self._settings)
-        self._config.pluginmanager.register(recorder, "oloproof-recorder")
-        self._config.pluginmanager.register(self._tenure, "oloproof-tenure")
-        return recorder
+            self._recorder = Recorder(self._wake_settings())
+            self._register(recorder=self._recorder, tenure=self._tenure)
+        return self._recorder
 
-    @cached_property
-    def _collection(self) -> Collection:
-        with tenured():
-            from pytest_oloproof.plugin.collection import Collection
-            from pytest_oloproof.plugin.executor import Executor
+    def _wake_executor(self) -> Collection:
+        if self._collection is None:
+            with tenured():
+                from pytest_oloproof.plugin.collection import Collection
+                from pytest_oloproof.plugin.executor import Executor
 
-        collection = Collection(self._settings, self._unopened_classes)
-        deliver = None if self._is_worker else self._recorder.hear_closing
-        executor = Executor(self._settings, collection, watch(self._config), deliver)
-        self._config.pluginmanager.register(collection, "oloproof-collection")
-        self._config.pluginmanager.register(executor, "oloproof-executor")
-        if self._is_worker:
-            self._config.pluginmanager.register(self._tenure, "oloproof-tenure")
-        return collection
+            settings = self._wake_settings()
+            self._collection = Collection(settings, self._unopened_classes)
+            deliver = None if self._is_worker else self._wake_recorder().hear_closing
+            executor = Executor(settings, self._collection, watch(self._config), deliver)
+            self._register(collection=self._collection, executor=executor)
+            if self._is_worker:
+                self._register(tenure=self._tenure)
+        return self._collection
+
+    def _register(self, **plugins: object) -> None:
+        for name, plugin in plugins.items():
+            self._config.pluginmanager.register(plugin, f"oloproof-{name}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         if is_asked_for(self._config.option):
-            controls_workers = self._config.pluginmanager.has_plugin("dsession")
-            _ = self._recorder if controls_workers else self._collection
+            if self._config.pluginmanager.has_plugin("dsession"):  # xdist's controller
+                self._wake_recorder()
+            else:
+                self._wake_executor()
 
     def pytest_sessionfinish(self) -> None:
         self.finished = True
@@ -102,7 +111,7 @@ class Activation:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
         outcome = yield
         if is_marked(metafunc):
-            self._collection.declare_test(metafunc)
+            self._wake_executor().declare_test(metafunc)
         return outcome
 
     @pytest.hookimpl(wrapper=True)
@@ -119,15 +128,15 @@ class Activation:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not self._is_worker and hasattr(report, "oloproof"):
-            self._recorder.hear_report(report)
+            self._wake_recorder().hear_report(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        briefing = self._settings.briefing() if is_asked_for(self._config.option) else {}
+        briefing = self._wake_settings().briefing() if is_asked_for(self._config.option) else {}
         same_disk = bool(node.gateway.spec.popen and not node.gateway.spec.chdir)
         node.workerinput["oloproof"] = {**briefing, "same_disk": same_disk}
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         if closing := getattr(node, "workeroutput", {}).pop("oloproof", None):
-            self._recorder.hear_closing(closing)
+            self._wake_recorder().hear_closing(closing)

@@ -99,10 +99,13 @@ class Settings:
 
     def _include(self, file: Path) -> None:
         """Have pytest reach the file. Naming it beside its folder can drop it, or other tests."""
-        starts = (self.path(argument.partition("::")[0]) for argument in self.config.args)
-        if (start := max(filter(file.is_relative_to, starts), default=None)) is None:
-            self.config.args.append(str(file))
+        arguments = self.config.args
+        starts = [self.path(each.partition("::")[0]) for each in arguments]
+        if not any(map(file.is_relative_to, starts)):
+            arguments.append(str(file))
+        if (start := max(filter(file.parents.__contains__, starts), default=None)) is None:
             return
+        arguments[:] = [each for each in arguments if self.path(each) != file]
         patterns = self.config.getini("norecursedirs")
         self.shunned_folders += [
             folder

@@ -42,7 +42,7 @@ def page(browser):
     faults = []
     with browser.new_context() as context:
         page = context.new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda event: faults.append(event))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
         page.on("dialog", lambda dialog: dialog.accept())
         yield page
