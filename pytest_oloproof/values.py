@@ -5,7 +5,7 @@ import enum
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from typing import Any, Final
@@ -16,31 +16,32 @@ _canonical: Final = json.JSONEncoder(sort_keys=True, separators=(",", ":")).enco
 compact: Final = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, other: Callable[[Any], Any] = str) -> Any:
     """A copy made of JSON types alone, so that a fresh output and a cached one are equal."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, Mapping):
-        return {str(plain(key)): plain(item) for key, item in value.items()}
+        return {str(plain(key)): plain(item, other) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [plain(item, other) for item in value]
     if isinstance(value, enum.Enum):
-        return plain(value.value)
+        return plain(value.value, other)
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, set | frozenset):
-        return sorted(map(plain, value), key=_canonical)
+        return sorted((plain(item, other) for item in value), key=_canonical)
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {each.name: plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
+        fields = dataclasses.fields(value)
+        return {each.name: plain(getattr(value, each.name), other) for each in fields}
     if hasattr(value, "model_dump"):
-        return plain(value.model_dump())
+        return plain(value.model_dump(), other)
     if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    if isinstance(value, int):
-        return int(value)
-    return str(value)
+        return plain(value.tolist(), other)
+    return int(value) if isinstance(value, int) else other(value)
 
 
 def digest(*values: Any) -> str:

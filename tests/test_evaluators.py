@@ -145,7 +145,7 @@ def test_outputs_become_json():
         score: float
 
     value = Inner(datetime.date(2027, 1, 2)), Outer(tags={2, 1}, score=math.nan), {1: b"x"}
-    assert plain(value) == [{"day": "2027-01-02"}, {"tags": [1, 2], "score": None}, {"1": "b'x'"}]
+    assert plain(value) == [{"day": "2027-01-02"}, {"tags": [1, 2], "score": None}, {"1": "x"}]
 
 
 def test_a_functions_digest_follows_its_code_alone():

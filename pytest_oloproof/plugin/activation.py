@@ -36,14 +36,14 @@ def default_folder(config: pytest.Config) -> Path:
 def watch_if_needed(config: pytest.Config) -> None:
     """A cached output can be trusted only if the system's imports were watched from the start."""
     if is_asked_for(config.known_args_namespace) or store_path(default_folder(config)).exists():
-        watch(config)
+        watch(config, from_the_start=True)
 
 
-def watch(config: pytest.Config) -> ReadWatch:
+def watch(config: pytest.Config, *, from_the_start: bool = False) -> ReadWatch:
     if _WATCH not in config.stash:
         from pytest_oloproof.systems.reads import ReadWatch
 
-        config.stash[_WATCH] = ReadWatch()
+        config.stash[_WATCH] = ReadWatch(from_the_start=from_the_start)
         config.add_cleanup(config.stash[_WATCH].stop)
     return config.stash[_WATCH]
 

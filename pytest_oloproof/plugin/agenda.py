@@ -14,7 +14,6 @@ from pytest_oloproof.gate.pairing import counterpart, pair
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import decide
 from pytest_oloproof.plugin import schedule
-from pytest_oloproof.plugin.fixtures import TRIAL
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.tenure import tenured
 from pytest_oloproof.policy import slice_of
@@ -64,8 +63,6 @@ def draw_up(
             return decide(run, policy, baseline, ratings).decisions
 
         early_stop = EarlyStop(plans, decisions)
-        if settings.worker:
-            _keep_on_one_worker(items, settings.config)
     schedule.arrange(items, plans)
     return Agenda(plans, ratings, covered, early_stop)
 
@@ -125,11 +122,3 @@ def _seed(runner: Runner, workshop: Workshop) -> str:
     stored = workshop.share.same_disk and runner.suite.system and runner.suite.system.call
     runner.seed = workshop.generations.seed(fingerprint) if stored else fingerprint.seed()
     return runner.seed
-
-
-def _keep_on_one_worker(items: list[pytest.Item], config: pytest.Config) -> None:
-    """A look needs all results so far, and xdist has no way to tell workers to wait for one."""
-    config.option.loadgroup = True
-    for item in items:
-        if TRIAL in item.stash:
-            item.add_marker(pytest.mark.xdist_group("oloproof"))

@@ -1,19 +1,18 @@
 """From suites to items: each item gets a trial, and each suite a runner."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pytest_oloproof.case import Case
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.plugin.fixtures import TRIAL
+from pytest_oloproof.plugin.fixtures import TRIAL, own_copy
 from pytest_oloproof.plugin.inline import declared_suite
 from pytest_oloproof.plugin.internals import FixtureGraph, calls_of, relabelled
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.suite_file import SuiteFile
-from pytest_oloproof.plugin.surroundings import surroundings_in
+from pytest_oloproof.plugin.surroundings import surroundings_in, surroundings_of_test
 from pytest_oloproof.plugin.tenure import tenured
 from pytest_oloproof.running.runner import Runner, Surroundings
 from pytest_oloproof.running.trial import Trial
@@ -49,18 +48,11 @@ class Collection:
         definition = metafunc.definition
         with self._settings.keeping_error(), tenured():
             suite = declared_suite(metafunc)
-            surroundings = surroundings_in(FixtureGraph.of(definition))
-            calls = calls_of(metafunc)
-            if others := [name for call in calls[:1] for name in call.params if name != "case"]:
-                surroundings = replace(  # their values are in the test's module
-                    surroundings,
-                    modules={
-                        **surroundings.modules,
-                        **{name: [definition.path] for name in others},
-                    },
-                    per_case=(*surroundings.per_case, *others),
-                )
-            runner = self._runner(definition.nodeid, suite, surroundings)
+            runner = self._runner(definition.nodeid, suite, surroundings_of_test(metafunc))
+            calls, graph = calls_of(metafunc), FixtureGraph.of(definition)
+            sees_case = "case" in graph.requested or any(
+                "case" in each.argnames for found in graph.definitions.values() for each in found
+            )
             if not calls and (suite.options.replicates > 1 or suite.cases[0].group_id):
                 metafunc.fixturenames.append("oloproof_case")  # only to have an id to write in
                 metafunc.parametrize("oloproof_case", [None], ids=["case"])
@@ -70,9 +62,11 @@ class Collection:
                 return
             labelled = []
             for call, case in zip(calls, suite.cases, strict=True):
-                plain_label = case.id if isinstance(call.params.get("case"), Case) else call.id
-                for label, trial in _trials(runner, case, plain_label):
-                    labelled.append(call if label == call.id else relabelled(call, label))
+                given = call.params.get("case")
+                is_case = isinstance(given, Case)
+                for label, trial in _trials(runner, case, case.id if is_case else call.id):
+                    own = {"case": own_copy(given)} if is_case and sees_case else {}
+                    labelled.append(relabelled(call, label, own))
                     self._trials[definition.parent, f"{definition.name}[{label}]"] = trial
             calls[:] = labelled
 
@@ -89,6 +83,8 @@ class Collection:
                 problem = "the marker works on plain pytest tests, not on unittest's"
                 raise ConfigError(problem, file=item.path, key=item.name)
         self._trials.clear()
+        if self._settings.worker and self._settings.stops_early:
+            _keep_on_one_worker(items, self._settings.config)
 
     def _declare_file(self, file: SuiteFile) -> Iterator[pytest.Item]:
         with self._settings.keeping_error(), tenured():
@@ -114,6 +110,14 @@ def _trials(runner: Runner, case: Case, label: str) -> Iterator[tuple[str, Trial
     label, replicates = printable(label), runner.suite.options.replicates
     for replicate in range(replicates):
         yield f"{label}-r{replicate}" if replicates > 1 else label, Trial(runner, case, replicate)
+
+
+def _keep_on_one_worker(items: list[pytest.Item], config: pytest.Config) -> None:
+    """A look needs all results so far, and xdist has no way to tell workers to wait for one."""
+    config.option.loadgroup = True
+    for item in items:
+        if TRIAL in item.stash:
+            item.add_marker(pytest.mark.xdist_group("oloproof"))
 
 
 def _open(collector: pytest.Collector) -> None:

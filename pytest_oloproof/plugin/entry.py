@@ -74,6 +74,6 @@ def output(request: pytest.FixtureRequest) -> Any:
 @pytest.fixture
 def case(request: pytest.FixtureRequest) -> Case:
     """The case that this item runs."""
-    from pytest_oloproof.plugin.fixtures import trial_of
+    from pytest_oloproof.plugin.fixtures import own_copy, trial_of
 
-    return trial_of(request).case
+    return own_copy(trial_of(request).case)

@@ -1,17 +1,18 @@
 """Evaluators as fixtures, and the `output` fixture that they rest on."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
 import pytest
 
+from pytest_oloproof.case import Case
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import FunctionEvaluator
 from pytest_oloproof.evaluators.judging import guarded
 from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.results import Execution
 from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.values import plain
 
@@ -57,6 +58,14 @@ def trial_of(request: pytest.FixtureRequest) -> Trial:
     return trial
 
 
+def own_copy(case: Case) -> Case:
+    """So that what one item does to its case reaches neither the next replicate nor the store."""
+    try:
+        return copy.deepcopy(case)
+    except TypeError:  # it holds something like a lock
+        return case
+
+
 def system_output(request: pytest.FixtureRequest) -> Any:
     trial = trial_of(request)
     if trial.runner.suite.system is None:
@@ -67,7 +76,7 @@ def system_output(request: pytest.FixtureRequest) -> Any:
     execution = trial.runner.execution(trial)
     if execution.error is not None:
         raise NoOutput
-    return execution.output
+    return plain(execution.output)  # a copy, which the test may change
 
 
 def _fixture_of_evaluator() -> Callable[..., Judgment]:
@@ -75,7 +84,7 @@ def _fixture_of_evaluator() -> Callable[..., Judgment]:
         """An evaluator: its value is its Judgment of this case."""
         trial = _declaring(request)
         if trial.execution is None:  # from an `output` fixture of wider scope
-            trial.execution = Execution(plain(output))
+            trial.runner.observe(trial, output)
         return trial.runner.judgment(
             trial, trial.runner.suite.evaluators[request.fixturename or ""]
         )
@@ -93,6 +102,8 @@ def _fixture_of_function(
     def judgment(*instance: Any, **fixtures: Any) -> Judgment:
         request = fixtures["request"] if "request" in wanted else fixtures.pop("request")
         trial = _declaring(request)
+        if "output" in fixtures and trial.runner.suite.system:
+            fixtures["output"] = plain(trial.runner.execution(trial).output)  # each has its own
         try:
             found = guarded(lambda: function(*instance, **fixtures), score_range)
         except pytest.fail.Exception as error:

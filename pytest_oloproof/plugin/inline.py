@@ -129,6 +129,8 @@ def _cases(metafunc: pytest.Metafunc, marker: Marker) -> list[Case]:
         }
         if strays := own.keys() - _OF_ONE_CASE:
             raise ConfigError("belongs on the test, not on one parameter set", key=min(strays))
+        if not isinstance(own.get("metadata", {}), dict):
+            raise ConfigError("must be a dict", key="metadata")
         if own or marker.group_id or marker.metadata:
             group = own.get("group_id", case.group_id or marker.group_id)
             metadata = {**marker.metadata, **case.metadata, **own.get("metadata", {})}
@@ -139,7 +141,10 @@ def _cases(metafunc: pytest.Metafunc, marker: Marker) -> list[Case]:
 
 def _stable(parameters: dict[str, Any]) -> Any:
     """Without memory addresses, which would make every run's cases new ones."""
-    data = plain(parameters)
+    try:
+        data = plain(parameters)
+    except Exception:  # it holds itself, or cannot be shown: the id will have to do
+        return None
     return json.loads(_ADDRESS.sub(">", text)) if " at 0x" in (text := compact(data)) else data
 
 
@@ -172,6 +177,8 @@ def _system(given: Any, metafunc: pytest.Metafunc, declaration: Document) -> Sys
     folder = declaration.path.parent
     if given is None:
         return None
+    if hasattr(metafunc.function, "patchings"):
+        raise ConfigError("is called before `@patch` on the test applies; patch in a fixture")
     if isinstance(given, dict):
         return described_system(declaration.validate(SystemSpec, ("system",)), folder)
     if not callable(given):

@@ -32,8 +32,10 @@ def is_marked(metafunc: pytest.Metafunc) -> bool:
     return metafunc.definition.get_closest_marker("oloproof") is not None or any(on_parameters)
 
 
-def relabelled(call: Any, label: str) -> Any:
-    return dataclasses.replace(call, _idlist=[label])
+def relabelled(call: Any, label: str, parameters: Mapping[str, object]) -> Any:
+    if label == call.id and not parameters:
+        return call
+    return dataclasses.replace(call, _idlist=[label], params={**call.params, **parameters})
 
 
 def sibling(probe: pytest.Function, name: str) -> pytest.Function:

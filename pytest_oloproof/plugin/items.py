@@ -1,8 +1,9 @@
 """Taking an item that is a case through pytest's setup and call."""
 
+import functools
 import inspect
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
@@ -16,6 +17,7 @@ from pytest_oloproof.plugin.messages import skip_message
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.shortcut import Shortcut, fill_fixtures
 from pytest_oloproof.plugin.suite_file import CaseItem
+from pytest_oloproof.plugin.surroundings import project_modules
 from pytest_oloproof.plugin.upcoming import Upcoming
 from pytest_oloproof.results import Execution
 from pytest_oloproof.running.trial import Trial
@@ -24,7 +26,7 @@ from pytest_oloproof.systems.failures import described
 from pytest_oloproof.systems.job import NotCalled
 from pytest_oloproof.systems.loop import resolved
 from pytest_oloproof.systems.usage import Usage, reported
-from pytest_oloproof.values import plain
+from pytest_oloproof.values import excerpt
 
 _NEWS = pytest.StashKey[dict[str, str]]()  # attributes for the item's next report
 _NOT_NEEDED = "oloproof: the rules were decided without this case"
@@ -100,8 +102,11 @@ class ItemHooks:
     def pytest_fixture_setup(
         self, fixturedef: Any, request: pytest.FixtureRequest
     ) -> Generator[None, Any, Any]:
-        """The user's own `output` fixture is their system."""
+        """A wider fixture may mock a system, and the user's own `output` fixture is one."""
         __tracebackhide__ = True
+        if fixturedef.scope != "function" and (modules := project_modules([fixturedef])):
+            self._workshop.live_fixtures[fixturedef.argname] = modules
+            request.addfinalizer(lambda: self._workshop.live_fixtures.pop(fixturedef.argname, None))
         trial = request.node.stash.get(TRIAL, None) if fixturedef.argname == "output" else None
         if trial is None or trial.runner.suite.system:
             return (yield)
@@ -115,7 +120,7 @@ class ItemHooks:
         finally:
             reported.reset(token)
         latency_ms = round((time.perf_counter() - started) * 1000, 3)
-        trial.execution = trial.runner.executed(plain(output), None, latency_ms, usages)
+        trial.runner.observe(trial, output, latency_ms, usages)
         return output
 
     @pytest.hookimpl(tryfirst=True)
@@ -126,8 +131,10 @@ class ItemHooks:
             return True
         # pytest-asyncio has wrapped its tests by now, and anyio runs its own.
         body = pyfuncitem.obj
-        if inspect.iscoroutinefunction(body) and "anyio_backend" not in pyfuncitem.funcargs:
-            resolved(body(**arguments_of(pyfuncitem)))
+        if not inspect.iscoroutinefunction(body):
+            pyfuncitem.obj = _returning_nothing(body)
+        elif "anyio_backend" not in pyfuncitem.funcargs:
+            _returning_nothing(resolved)(body(**arguments_of(pyfuncitem)))
             return True
         return None
 
@@ -139,9 +146,9 @@ class ItemHooks:
         started, raised = time.perf_counter(), None
         try:
             yield
-        except pytest.exit.Exception:
+        except (KeyboardInterrupt, pytest.exit.Exception, pytest.skip.Exception):
             raise
-        except _FAILURES as error:
+        except BaseException as error:  # a cancelled task too
             raised = None if trial.has_failed else error
         answered_for = self._concluder.judge_body(trial, raised, time.perf_counter() - started)
         try:
@@ -188,3 +195,15 @@ class ItemHooks:
             self._workshop.fail(reason)
         self._workshop.failure = self._workshop.failure or str(reason)
         return _Unneeded(f"oloproof: {reason}")
+
+
+def _returning_nothing(body: Callable[..., Any]) -> Callable[..., None]:
+    """`return a == b` checks nothing, and pytest only warns of it."""
+
+    @functools.wraps(body)
+    def checked(*arguments: Any, **keywords: Any) -> None:
+        __tracebackhide__ = True
+        if (returned := resolved(body(*arguments, **keywords))) is not None:
+            raise TypeError(f"the test returned {excerpt(returned)}; use `assert`")
+
+    return checked

@@ -48,7 +48,8 @@ def with_selection(plans: Mapping[str, SuiteRun], items: list[pytest.Item]) -> d
 def arrange(items: list[pytest.Item], plans: Mapping[str, SuiteRun]) -> None:
     """Bring each suite's items together: a group's cases adjacent, or in early stopping's order.
 
-    Tests that only have a marker keep the order that they had.
+    Tests that only have a marker keep the order that they had. Suite files come first, before
+    any other test can leave a mock in place.
     """
     calling = {
         trial.runner.suite.name
@@ -64,8 +65,14 @@ def arrange(items: list[pytest.Item], plans: Mapping[str, SuiteRun]) -> None:
 
     def place(position: int, trial: Trial | None) -> tuple[int, ...]:
         if trial is None or (name := trial.runner.suite.name) not in ranks:
-            return (position,)
-        return starts.setdefault(name, position), ranks[name][trial.case.id], trial.replicate
+            return 1, position
+        inline = trial.runner.suite.source.suffix == ".py"
+        return (
+            inline,
+            starts.setdefault(name, position),
+            ranks[name][trial.case.id],
+            trial.replicate,
+        )
 
     places = {item: place(at, item.stash.get(TRIAL, None)) for at, item in enumerate(items)}
     items.sort(key=places.__getitem__)

@@ -20,6 +20,7 @@ from pytest_oloproof.results import Run
 from pytest_oloproof.store.saved import from_saved_text, saved_text
 
 ANY_SUITE = ""
+_DRY_MODES = "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow"
 _RERUN_OUTCOMES = {"failed": "missed", "errored": "errored", "pending": "pending"}
 
 
@@ -29,9 +30,7 @@ class Settings:
         self.error: OloproofError | None = None
         self.worker: dict[str, Any] | None = getattr(config, "workerinput", None)
         self.gating = bool(self.option.oloproof_policy)
-        self.dry = any(
-            config.getoption(name, False) for name in ("collectonly", "setuponly", "setupplan")
-        )
+        self.dry = any(config.getoption(name, False) for name in _DRY_MODES)
         self.policy = Policy.without_rules()
         self.baseline: Run | None = None
         self.chosen: dict[str, list[str]] | None = None  # case ids, by suite or for ANY_SUITE

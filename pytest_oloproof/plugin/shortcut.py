@@ -14,6 +14,7 @@ import pytest
 from pytest_oloproof.evaluators.code import is_run_by_pytest
 from pytest_oloproof.plugin.internals import report_id, request_of
 from pytest_oloproof.running.trial import Trial
+from pytest_oloproof.values import plain
 
 _PHASES = ("setup", "call", "teardown", "makereport")
 _SETUP, _TEARDOWN = {"when": "setup"}, {"when": "teardown"}
@@ -94,11 +95,9 @@ def fill_fixtures(item: pytest.Function, trial: Trial) -> None:
     """Give the item our fixtures' values, which pytest then does not work out again."""
     runner = trial.runner
     if (execution := runner.execution(trial)).error is None:
-        item.funcargs |= {
-            "request": request_of(item),
-            "case": trial.case,
-            "output": execution.output,
-        }
+        item.funcargs |= {"request": request_of(item), "output": plain(execution.output)}
+        if callspec := getattr(item, "callspec", None):
+            item.funcargs |= callspec.params  # the case, and nothing else
         for name, evaluator in runner.suite.evaluators.items():
             if not is_run_by_pytest(evaluator):
                 item.funcargs[name] = runner.judgment(trial, evaluator)

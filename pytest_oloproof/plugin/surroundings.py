@@ -2,13 +2,19 @@
 
 import inspect
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import pytest
 
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.plugin.fixtures import EVALUATOR_ATTRIBUTE
-from pytest_oloproof.plugin.internals import FixtureGraph
+from pytest_oloproof.plugin.internals import FixtureGraph, calls_of
 from pytest_oloproof.running.runner import Surroundings
 from pytest_oloproof.systems.reads import is_library
+
+_PATCHING = {"patch", "monkeypatch", "MonkeyPatch", "mocker", "setattr", "environ"}
 
 
 def evaluators_in(graph: FixtureGraph) -> dict[str, Evaluator]:
@@ -25,7 +31,8 @@ def has_own_output(graph: FixtureGraph) -> bool:
 def surroundings_in(graph: FixtureGraph) -> Surroundings:
     judging = {"output", *evaluators_in(graph)}
     first = [name for name in graph.requested if judging.isdisjoint(needs(graph, [name]))]
-    own = {name: files for name in needs(graph, first) if (files := _modules(graph, name))}
+    files = {name: project_modules(graph.definitions[name]) for name in needs(graph, first)}
+    own = {name: modules for name, modules in files.items() if modules}
     per_case = tuple(name for name in own if graph.definitions[name][-1].scope == "function")
     return Surroundings(own, per_case, tuple(name for name in first if name in graph.definitions))
 
@@ -43,8 +50,19 @@ def needs(graph: FixtureGraph, names: Iterable[str]) -> list[str]:
     return found
 
 
-def _modules(graph: FixtureGraph, name: str) -> list[Path]:
-    codes = (
-        getattr(inspect.unwrap(each.func), "__code__", None) for each in graph.definitions[name]
-    )
+def project_modules(definitions: Iterable[Any]) -> list[Path]:
+    codes = (getattr(inspect.unwrap(each.func), "__code__", None) for each in definitions)
     return [Path(code.co_filename) for code in codes if code and not is_library(code.co_filename)]
+
+
+def surroundings_of_test(metafunc: pytest.Metafunc) -> Surroundings:
+    """Those of its fixtures, with what its parameters and its body may do to the calls."""
+    found, code = surroundings_in(FixtureGraph.of(metafunc.definition)), metafunc.function.__code__
+    others = [name for call in calls_of(metafunc)[:1] for name in call.params if name != "case"]
+    # A patch in the body would reach the calls that are made ahead, some of them and by chance.
+    patches = not _PATCHING.isdisjoint([*code.co_names, *code.co_varnames])
+    return replace(
+        found,
+        modules={**found.modules, **{name: [metafunc.definition.path] for name in others}},
+        per_case=(*found.per_case, *others, *(["the test's patches"] if patches else [])),
+    )

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Literal
 
 from pytest_oloproof.errors import listing
 from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.evaluators.code import is_run_by_pytest
 from pytest_oloproof.evaluators.judging import judge
 from pytest_oloproof.judgment import Judgment
 from pytest_oloproof.results import Execution
@@ -22,7 +22,7 @@ from pytest_oloproof.store.calls import Calls
 from pytest_oloproof.suite.options import Concurrency
 from pytest_oloproof.suite.suite import Suite
 from pytest_oloproof.systems.budget import cost_of
-from pytest_oloproof.systems.failures import CallFailed
+from pytest_oloproof.systems.failures import CallFailed, as_output
 from pytest_oloproof.systems.identity import Identity
 from pytest_oloproof.systems.job import Job, Reply
 from pytest_oloproof.systems.loop import resolved
@@ -68,7 +68,11 @@ class Runner:
         """Where the test makes its own output, its module is the system."""
         source = self.suite.source
         system = self.suite.system or System(name="", folder=source.parent, modules=(source,))
-        fixtures, workshop = dict(self.surroundings.modules), self.workshop
+        workshop = self.workshop
+        fixtures = {
+            **(workshop.live_fixtures if self.suite.system else {}),
+            **self.surroundings.modules,
+        }
         if not self.in_step:  # such outputs are not what a run in step would get
             fixtures |= {f"{name}, outrun by calls": [] for name in self.surroundings.per_case}
         return Identity(system, fixtures, workshop.watch, workshop.option)
@@ -104,7 +108,7 @@ class Runner:
                 self._foresee(system, [trial])
             if trial.call:
                 reply = self._system_calls.reply(trial.call)
-                trial.execution = self.executed(
+                trial.execution = self._executed(
                     reply.value, reply.error, reply.latency_ms, reply.usages
                 )
                 trial.origin = "cached" if reply.cached else "called"
@@ -121,7 +125,23 @@ class Runner:
                 trial.judgments[name] = judge(evaluator, trial.case, execution)
         return trial.judgments[name]
 
-    def executed(
+    def observe(
+        self,
+        trial: Trial,
+        output: Any,
+        latency_ms: float | None = None,
+        usages: Sequence[Usage] = (),
+    ) -> None:
+        """Take an output that the test has made. Only its own functions can judge an object."""
+        try:
+            data = as_output(output)
+        except CallFailed as problem:
+            data, evaluators = plain(output), self.suite.evaluators.items()
+            built_in = (name for name, each in evaluators if not is_run_by_pytest(each))
+            trial.judgments |= dict.fromkeys(built_in, Judgment.missing(str(problem)))
+        trial.execution = self._executed(data, None, latency_ms, usages)
+
+    def _executed(
         self, output: Any, error: str | None, latency_ms: float | None, usages: Sequence[Usage]
     ) -> Execution:
         if not usages:
@@ -175,9 +195,14 @@ class Runner:
         fingerprint, fresh = identity.fingerprint(), self.freshness == "whole"
         generation = workshop.generations.open(fingerprint, fresh=fresh, seed=self.seed)
         workshop.opened.append(generation.id)
-        if generation.changes and system.cache:
+        if generation.changes and fingerprint.lasting:
             changed = listing(generation.changes)
             workshop.notes.append(f"The cache of {system.name} was dropped: {changed} changed.")
+        if identity.unwatched and system.cache:
+            workshop.notes.append(
+                f"Outputs of {system.name} are not cached, since {listing(identity.unwatched)} "
+                "was imported before pytest began, and may have changed or read files unseen."
+            )
         if generation.resumed:
             workshop.notes.append(
                 f"Outputs of {system.name} from an unfinished run were reused. "
@@ -207,10 +232,7 @@ class Runner:
 
 def _call(system: System, given: Any) -> Any:
     assert system.call is not None
-    returned = resolved(system.call(copy.deepcopy(given)), system.timeout_s)
-    if isinstance(returned, GeneratorType | AsyncGeneratorType):
-        raise CallFailed("The system returned a generator; join its parts and return the whole")
-    output = plain(returned)
+    output = as_output(resolved(system.call(copy.deepcopy(given)), system.timeout_s))
     if not reported.get():
         report_usage_in(output)
     return output

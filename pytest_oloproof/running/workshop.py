@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from pathlib import Path
 
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import OloproofError
@@ -35,6 +36,8 @@ class Workshop:
     watch: ReadWatch
     secrets: Secrets
     option: Callable[[str], object]  # the value of one of pytest's options
+    # The project's fixtures of wider scope that are set up now, for whichever test: any may mock.
+    live_fixtures: dict[str, list[Path]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     failure: str | None = None
     opened: list[int] = field(default_factory=list)  # generations

@@ -64,6 +64,7 @@ def put_first(folder: Path) -> None:
     importlib.invalidate_caches()
     local = {path.stem for path in folder.glob("*.py")} - {"conftest"}
     local |= {path.parent.name for path in folder.glob("*/*.py")}
+    local = {name for name in local if not _is_outranked(folder, name)}
     families: dict[str, dict[str, ModuleType]] = defaultdict(dict)
     for name, module in list(sys.modules.items()):
         if (top_level := name.partition(".")[0]) in local:
@@ -75,6 +76,12 @@ def put_first(folder: Path) -> None:
             for name in families[top_level]:
                 del sys.modules[name]
         sys.modules.update(_set_aside().pop((folder, top_level), {}))
+
+
+def _is_outranked(folder: Path, name: str) -> bool:
+    """A bare folder, such as tests/app, loses to a package of that name anywhere on the path."""
+    bare = not (folder / name / "__init__.py").exists() and not (folder / f"{name}.py").exists()
+    return bare and _file_of(sys.modules.get(name)) is not None
 
 
 @functools.cache

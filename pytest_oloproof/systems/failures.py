@@ -3,7 +3,9 @@
 import random
 import traceback
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
+
+from pytest_oloproof.values import plain
 
 _PACKAGE = str(Path(__file__).parents[1])
 _LONGEST_PAUSE_S = 120
@@ -59,3 +61,17 @@ def described(error: BaseException) -> str:
 def _cut(text: str) -> str:
     """The ellipsis is how redaction knows a secret that has lost its end."""
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+
+
+def as_output(returned: Any) -> Any:
+    """As JSON data. Text such as `<generator object …>` would pass any check for what is absent."""
+    return plain(returned, _text_of)
+
+
+def _text_of(value: object) -> str:
+    text, kind = str(value), type(value)
+    if kind.__str__ is object.__str__ and text.startswith("<"):
+        raise CallFailed(
+            f"The output holds a {kind.__name__}, which is not data; return its content"
+        )
+    return text

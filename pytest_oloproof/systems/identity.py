@@ -43,6 +43,8 @@ class Identity:
             packages = _packages(frozenset(source.packages))
             listed = [str(file) for file in self._under(system.code_paths)]
         self._modules, self._dynamic = {str(file) for file in source.files}, source.dynamic
+        early = (path for path in self._modules & watch.too_early if not is_library(path))
+        self.unwatched = sorted(map(self._label, early))
         self.parts = {
             "version": digest(system.version),
             **system.settings,
@@ -59,7 +61,7 @@ class Identity:
         return Fingerprint(
             lineage=digest(self._system.name, self._system.target),
             identity=self.parts,
-            lasting=self._system.cache,
+            lasting=self._system.cache and not self.unwatched,
             file_digest=lambda label: self._digest(os.path.normpath(self._system.folder / label)),
             read_so_far={
                 self._label(path): seen.changed_ns / 1e9 if seen else 0

@@ -65,7 +65,10 @@ def _watches() -> list["ReadWatch"]:
 class ReadWatch:
     """Each file is put down to every project module that is on the stack when it is opened."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, from_the_start: bool = False) -> None:
+        # Only a program that runs pytest, or a plugin, can have imported these already.
+        loaded = list(sys.modules.values()) if from_the_start else []
+        self.too_early = {getattr(module, "__file__", None) for module in loaded}
         self.started_ns = time.time_ns()
         self.first: dict[str, Signature | None] = {}  # each file, as it was when it was first read
         self.reports: set[str] = set()  # what this run itself writes

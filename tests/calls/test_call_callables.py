@@ -70,7 +70,7 @@ def test_whatever_a_callable_does_only_its_own_case_is_affected(workspace):
     assert found["exit"].error.startswith("SystemExit: 0")
     assert "ZeroDivisionError" in found["raise"].error
     assert "app.py" in found["raise"].error
-    assert "returned a generator" in found["stream"].error
+    assert "holds a generator" in found["stream"].error
     assert "cannot be written as JSON" in found["huge"].error
     assert len(workspace.calls()) == 16
 

@@ -51,7 +51,9 @@ def test_nothing_selected(green):
 
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]])
 def test_a_failure_that_stops_the_run_outranks_its_being_partial(green, workers):
-    green.write("a_test.py", "def test_a(): assert False")
+    inline = "@pytest.mark.oloproof\ndef test_b(): pass"
+    green.write("a_test.py", f"import pytest\ndef test_a(): assert False\n{inline}")
+    green.policy(at_most(0), at_most(0, "b", id="later"))
     assert green.gate("-x", *workers).code == 1
 
 

@@ -73,7 +73,9 @@ def test_groups_are_adjacent_and_selectable(workspace):
     assert sorted(each["n"] for each in workspace.calls()) == [2, 3]
 
 
-@pytest.mark.parametrize("mode", ["--collect-only", "--setup-only", "--setup-plan"])
+@pytest.mark.parametrize(
+    "mode", ["--collect-only", "--setup-only", "--setup-plan", "--fixtures", "--cache-show"]
+)
 def test_dry_modes_call_store_and_decide_nothing(workspace, mode):
     workspace.suite("pfp", evaluators=[EXACT, {"type": "fixture", "criterion": "short"}])
     workspace.write(
