@@ -86,7 +86,7 @@ class Rule(Model):
 
 
 class Policy(Model):
-    version: Literal[1] = 1
+    version: int = Field(default=1, ge=1, le=1)
     confidence_level: float = Field(default=0.95, ge=0.5, lt=1)
     rules: list[Rule] = Field(min_length=1)
     block_on: list[Setback] | None = None

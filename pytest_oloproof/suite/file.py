@@ -34,7 +34,7 @@ _THEIR_TYPES = (
 
 
 class SuiteFile(SuiteOptions):
-    version: Literal[1] = 1
+    version: int = Field(default=1, ge=1, le=1)
     project: str = Field(min_length=1)
     dataset: DatasetSpec
     system: SystemSpec
