@@ -65,7 +65,11 @@ class Ending:
         if (status and not problems) or session.exitstatus not in (0, status):
             problems.append((1, "Another plugin has failed the session."))
         self.exit_code = worst_exit_code(*(code for code, _ in problems))
-        told = [message for code, message in problems if code == 2][:1]
-        self.problem = (
-            " ".join(told or dict.fromkeys(filter(None, (m for _, m in problems)))) or None
-        )
+        self.problem = _told(problems)
+
+
+def _told(problems: Sequence[tuple[int, str]]) -> str | None:
+    """A configuration error is told alone, since all else follows from it."""
+    refusals = [message for code, message in problems if code == 2]
+    messages = refusals[:1] or dict.fromkeys(message for _, message in problems if message)
+    return " ".join(messages) or None

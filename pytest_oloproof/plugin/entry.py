@@ -45,13 +45,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     status = yield
     awake = config.pluginmanager.get_plugin(activation.NAME)
+    if not config.option.oloproof_policy or (awake and awake.finished):
+        return status
     # A session that never started has no summary, and its 2 or 3 must not pass for the gate's.
-    cut_short = status in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR)
-    return (
-        5
-        if config.option.oloproof_policy and cut_short and not (awake and awake.finished)
-        else status
-    )
+    return 5 if status in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR) else status
 
 
 def pytest_configure(config: pytest.Config) -> None:

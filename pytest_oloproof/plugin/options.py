@@ -16,6 +16,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _path(text: str) -> str:
+    if not text:  # as from an unset variable in CI, which must not switch the gate off
+        raise argparse.ArgumentTypeError("must not be empty")
+    return text
+
+
 def _shard(text: str) -> tuple[int, int]:
     index, _, count = text.partition("/")
     if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
@@ -24,7 +30,11 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "policy": {"metavar": "PATH", "help": "decide this policy; runs the oloproof.yaml beside it"},
+    "policy": {
+        "metavar": "PATH",
+        "type": _path,
+        "help": "decide this policy; runs the oloproof.yaml beside it",
+    },
     "suite": {"metavar": "PATH", "action": "append", "help": "run this suite file (repeatable)"},
     "baseline": {"metavar": "RUN", "help": "the run or saved file that comparisons are against"},
     "save": {"metavar": "PATH", "help": "write this run as one file: a baseline or a shard"},

@@ -17,6 +17,7 @@ from pytest_oloproof.plugin.publishing import Publisher
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.results import Result, Run, Spend, SuiteRun
 
+_WORST_FIRST = "missed", "errored", "pending", "passed"
 _LABELS = {"missed": "m", "errored": "e", "pending": "?"}
 
 
@@ -31,10 +32,8 @@ class Recorder:
         self._session: pytest.Session | None = None
         self._run: Run | None = None
         settings.config.pluginmanager.register(self._ending, "oloproof-ending")
-        if settings.stops_early and settings.config.getoption("dist", "no") in (
-            "load",
-            "worksteal",
-        ):
+        scatters = settings.config.getoption("dist", "no") in ("load", "worksteal")
+        if settings.stops_early and scatters:  # the executors then keep the cases on one worker
             settings.option.dist = "loadgroup"
 
     def hear_report(self, report: pytest.TestReport) -> None:
@@ -157,7 +156,5 @@ class Recorder:
 
 
 def _merit(result: Result) -> tuple[int, float]:
-    values = [judgment.value for judgment in result.judgments.values()]
-    return ("missed", "errored", "pending", "passed").index(result.outcome), sum(
-        filter(None, values)
-    )
+    total = sum(judgment.value or 0 for judgment in result.judgments.values())
+    return _WORST_FIRST.index(result.outcome), total

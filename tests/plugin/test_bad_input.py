@@ -102,7 +102,7 @@ def test_a_collection_error(project, workers):
 def test_pytests_usage_errors_cannot_pass_for_manual_review(project):
     assert project.gate("no_such_test.py").code == 2
     assert project.gate("no_such_test.py", "-n", "2").code == 2
-    assert project.gate("--no-such-option").code == 4
+    assert project.gate("--no-such-option").code == project.pytest("--oloproof-policy=").code == 4
     project.write("conftest.py", "import nowhere")
     outcome = project.gate()
     assert outcome.code == 2
