@@ -206,7 +206,7 @@ def test_a_real_model_as_system_and_as_judge(workspace):
     judge = declared(url, model=model, max_tokens=100, timeout_s=600)
     system = {"http": http, "cache": True, "timeout_s": 600}
     workspace.suite(cases, system=system, evaluators=[judge], concurrency={"system": 2, "judge": 2})
-    workspace.policy(at_most(0, "polite"))
+    workspace.policy(at_most(0, "polite"), require_validated_evaluators=False)
 
     first = workspace.gate(timeout=1800)
 
