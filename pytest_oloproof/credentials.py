@@ -4,7 +4,7 @@ import json
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import product
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -39,12 +39,12 @@ def variables_in(template: str) -> list[str]:
     return _VARIABLE.findall(template)
 
 
-def expanded(template: str, key: str) -> str:
+def expanded(template: str, key: str, spelt: Callable[[str], str] = str.strip) -> str:
     """The template with each `${NAME}` taken from the environment."""
     for name in variables_in(template):
         if not os.environ.get(name):
             raise ConfigError(f"the environment variable {name} is not set", key=key)
-    return _VARIABLE.sub(lambda found: os.environ[found[1]].strip(), template)
+    return _VARIABLE.sub(lambda found: spelt(os.environ[found[1]]), template)
 
 
 def url_secrets(url: str) -> list[str]:

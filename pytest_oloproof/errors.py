@@ -1,7 +1,7 @@
 """The errors that users see as one message, never as a traceback."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -56,6 +56,11 @@ def listing(names: Iterable[object], most: int = 5) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def tallies(*kinds: tuple[Collection[str], str]) -> list[str]:
+    """Such as `2 new (c40, c41)`, for each kind that has any ids."""
+    return [f"{len(ids):,} {what} ({listing(ids, most=3)})" for ids, what in kinds if ids]
 
 
 def error_report(message: str, exit_code: int) -> dict[str, object]:

@@ -1,7 +1,8 @@
 """What a run leaves behind. Every verdict is a function of these values and a policy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from pytest_oloproof.case import Case
@@ -117,6 +118,10 @@ class Spend(NamedTuple):
     calls: int = 0
     tokens: int = 0
     usd: float = 0.0
+
+    @staticmethod
+    def total(spends: Iterable["Spend"]) -> "Spend":
+        return reduce(Spend.plus, spends, Spend())
 
     def plus(self, other: "Spend") -> "Spend":
         return Spend(self.calls + other.calls, self.tokens + other.tokens, self.usd + other.usd)

@@ -66,14 +66,14 @@ def plan(options: argparse.Namespace) -> int:
 
 def report(options: argparse.Namespace) -> int:
     project = Project(options.folder)
-    verdict = _named(verdict_as_run(project, project.find(options.run)), options)
+    verdict = _named(verdict_as_run(project, project.find(options.run)), options.run)
     write_atomically(Path(options.output), formats.rendered("html", verdict))
     show([Line(f"Wrote {shown_path(options.output)}")])
     return 0
 
 
 def tell(verdict: Verdict, options: argparse.Namespace) -> None:
-    verdict = _named(verdict, options)
+    verdict = _named(verdict, getattr(options, "run", ""))
     for kind in ("markdown", "html"):
         if path := getattr(options, kind, None):
             write_atomically(Path(path), formats.rendered(kind, verdict))
@@ -92,7 +92,7 @@ def _gated(names: list[str], options: argparse.Namespace) -> Verdict:
     verdict = verdict_of(project, run, policy, baseline)
     if len(names) > 1:
         return replace(verdict, saved_as=UNSAVED)
-    return replace(verdict, saved_as=names[0]) if Path(names[0]).is_file() else verdict
+    return _named(verdict, names[0])
 
 
 def _whole_run(project: Project, names: list[str]) -> Run:
@@ -101,8 +101,7 @@ def _whole_run(project: Project, names: list[str]) -> Run:
     return merged(shards) if names[1:] or Path(names[0]).is_file() else shards[0][1]
 
 
-def _named(verdict: Verdict, options: argparse.Namespace) -> Verdict:
-    given = getattr(options, "run", "")
+def _named(verdict: Verdict, given: str) -> Verdict:
     return replace(verdict, saved_as=given) if Path(given).is_file() else verdict
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_oloproof.case import Case
-from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.errors import ConfigError, tallies
 from pytest_oloproof.gate.metrics import Metric
 from pytest_oloproof.results import Run, SuiteRun
 from pytest_oloproof.values import digest
@@ -60,15 +60,11 @@ def same_yardstick(metric: Metric, candidate: SuiteRun, baseline: SuiteRun) -> b
 def require_enough(pairing: Pairing) -> None:
     total = len(pairing.paired) + len(pairing.only_candidate) + len(pairing.changed)
     if 2 * (usable := len(pairing.paired) - len(pairing.unanswered)) < total:
-        causes = [
-            f"{len(ids):,} {what} ({listing(ids, most=3)})"
-            for ids, what in (
-                (pairing.only_candidate, "are not in it"),
-                (pairing.changed, "have another input or expected value"),
-                (pairing.unanswered, "did not run in it"),
-            )
-            if ids
-        ]
+        causes = tallies(
+            (pairing.only_candidate, "are not in it"),
+            (pairing.changed, "have another input or expected value"),
+            (pairing.unanswered, "did not run in it"),
+        )
         raise ConfigError(
             f"only {usable:,} of the {total:,} cases of `{pairing.suite}` pair with "
             f"the baseline: {' and '.join(causes)}. Save a new baseline with --oloproof-save",

@@ -134,7 +134,7 @@ class ItemHooks:
         if not inspect.iscoroutinefunction(body):
             pyfuncitem.obj = _returning_nothing(body)
         elif "anyio_backend" not in pyfuncitem.funcargs:
-            _returning_nothing(resolved)(body(**arguments_of(pyfuncitem)))
+            _returning_nothing(body)(**arguments_of(pyfuncitem))
             return True
         return None
 

@@ -4,7 +4,6 @@ import os
 from collections import defaultdict
 from collections.abc import Generator
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 import pytest
@@ -132,7 +131,7 @@ class Recorder:
             self._run or self._new_run(),
             status=self._ending.status if self._closings else "interrupted",
             suites=tuple(map(self._with_results, plans.values())),
-            spend=reduce(Spend.plus, (each.spend for each in self._closings), Spend()),
+            spend=Spend.total(each.spend for each in self._closings),
             notes=tuple(dict.fromkeys(note for each in self._closings for note in each.notes)),
         )
 

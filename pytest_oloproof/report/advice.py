@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from pytest_oloproof.errors import listing
+from pytest_oloproof.errors import listing, tallies
 from pytest_oloproof.gate.agreement import Agreement
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.pairing import Pairing
@@ -109,15 +109,11 @@ def _counted(number: int, noun: str) -> str:
 
 
 def pairing_text(pairing: Pairing) -> str | None:
-    left_out = [
-        f"{len(ids):,} {what} ({listing(ids, most=3)})"
-        for ids, what in (
-            (pairing.only_candidate, "new"),
-            (pairing.only_baseline, "only in the baseline"),
-            (pairing.changed, "changed"),
-        )
-        if ids
-    ]
+    left_out = tallies(
+        (pairing.only_candidate, "new"),
+        (pairing.only_baseline, "only in the baseline"),
+        (pairing.changed, "changed"),
+    )
     sentences = [f"Left out of the comparison: {'; '.join(left_out)}."] if left_out else []
     if unrun := len(pairing.unanswered):
         sentences.append(

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 
 from pytest_oloproof.credentials import Secrets
@@ -54,7 +54,7 @@ class Workshop:
 
     @property
     def spend(self) -> Spend:
-        return reduce(Spend.plus, (each.spent for each in self._accounts.values()), Spend())
+        return Spend.total(each.spent for each in self._accounts.values())
 
     @property
     def left_calls_running(self) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.results import Run, Spend, SuiteRun
@@ -32,7 +31,7 @@ def merged(named: Sequence[tuple[str, Run]]) -> Run:
         status=unfinished[0] if unfinished else "finished",
         # What one shard left out was another's to run, whatever the policy lets go.
         suites=tuple(replace(suite, unselected=()) for suite in suites.values()),
-        spend=reduce(Spend.plus, (shard.spend for shard in shards)),
+        spend=Spend.total(shard.spend for shard in shards),
         notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
     )
 

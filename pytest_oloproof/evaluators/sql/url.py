@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote
 
 from pytest_oloproof.case import Case
+from pytest_oloproof.credentials import expanded
 from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.evaluators.sql.query import Limits, Result, Target, Unreachable
 from pytest_oloproof.evaluators.sql.sandbox import Sandbox
@@ -23,7 +25,6 @@ _SECRETS = (
     re.compile(r"(://[^:/\s]*:)(.*)(?=@)"),
     re.compile(r"((?:password|pwd|token|secret)\w*=)([^&]*)", re.IGNORECASE),
 )
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PLACEHOLDER = re.compile(r"\{input\.([^{}]+)\}")
 _EXTRAS = {"duckdb": ("duckdb", "duckdb"), "postgresql": ("psycopg", "postgres")}
 
@@ -100,15 +101,10 @@ def _with_secrets(text: str, change: Callable[[str], str]) -> str:
 
 
 def _expanded(written: str) -> str:
-    def variable(found: re.Match[str]) -> str:
-        if not os.environ.get(found[1]):
-            raise refusal(f"the environment variable {found[1]} is not set")
-        return os.environ[found[1]]
-
     def literally(secret: str) -> str:
-        return _VARIABLE.sub(lambda found: quote(variable(found), safe=""), secret)
+        return expanded(secret, "database", partial(quote, safe=""))
 
-    return _VARIABLE.sub(variable, _with_secrets(written, literally))
+    return expanded(_with_secrets(written, literally), "database", str)
 
 
 def _filling(path: str, case: Case) -> str:
