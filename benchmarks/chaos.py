@@ -20,9 +20,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
-from pytest_oloproof.project import Project
+from pytest_oloproof.store.project import Project
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "calls"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import fake_service
 
 APP = """

@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_oloproof.case import Case as Case
+    from pytest_oloproof.calls.system import system as system
+    from pytest_oloproof.calls.usage import report_usage as report_usage
     from pytest_oloproof.evaluators.base import Evaluator as Evaluator
     from pytest_oloproof.evaluators.ranking import HitRate as HitRate
     from pytest_oloproof.evaluators.ranking import Mrr as Mrr
@@ -20,19 +21,18 @@ if TYPE_CHECKING:
     from pytest_oloproof.evaluators.text import Contains as Contains
     from pytest_oloproof.evaluators.text import ExactMatch as ExactMatch
     from pytest_oloproof.evaluators.text import Regex as Regex
-    from pytest_oloproof.judgment import Judgment as Judgment
+    from pytest_oloproof.model.case import Case as Case
+    from pytest_oloproof.model.judgment import Judgment as Judgment
     from pytest_oloproof.plugin.fixtures import evaluator as evaluator
-    from pytest_oloproof.systems.system import system as system
-    from pytest_oloproof.systems.usage import report_usage as report_usage
 
 _HOMES = {
-    "Case": "case",
+    "Case": "model.case",
     "Contains": "evaluators.text",
     "Evaluator": "evaluators.base",
     "ExactMatch": "evaluators.text",
     "HitRate": "evaluators.ranking",
     "JsonSchema": "evaluators.schema",
-    "Judgment": "judgment",
+    "Judgment": "model.judgment",
     "Mrr": "evaluators.ranking",
     "Ndcg": "evaluators.ranking",
     "Recall": "evaluators.ranking",
@@ -40,8 +40,8 @@ _HOMES = {
     "RubricJudge": "evaluators.rubric",
     "SqlResult": "evaluators.sql",
     "evaluator": "plugin.fixtures",
-    "report_usage": "systems.usage",
-    "system": "systems.system",
+    "report_usage": "calls.usage",
+    "system": "calls.system",
 }
 
 if not TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.values import compact
+from pytest_oloproof.model.values import compact
 
 _CREDENTIAL_NAME = re.compile(
     r"(^|[_-])(api_?key|key|token|secret|password|passwd|credentials?|auth|authorization|cookie)"

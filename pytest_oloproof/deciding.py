@@ -11,10 +11,10 @@ from pytest_oloproof.evaluators.registry import rebuilt
 from pytest_oloproof.gate.binding import bind
 from pytest_oloproof.gate.metrics import Metric
 from pytest_oloproof.gate.pairing import counterpart, pair, require_enough, same_yardstick
+from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import Verdict, decide
-from pytest_oloproof.policy import Policy
-from pytest_oloproof.project import Project
-from pytest_oloproof.results import Criterion, Result, Run, SuiteRun
+from pytest_oloproof.model.run import Criterion, Result, Run, SuiteRun
+from pytest_oloproof.store.project import Project
 
 
 def verdict_of(project: Project, run: Run, policy: Policy, baseline: Run | None) -> Verdict:

@@ -1,6 +1,9 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from fake_service import serving
 from harness import Workspace
 from hypothesis import settings
 
@@ -26,3 +29,39 @@ def workspace(pytester, monkeypatch):
     for name in ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_CURRENT_TEST"):
         monkeypatch.delenv(name, raising=False)
     return Workspace(pytester)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, content):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.fixture
+def service(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with serving() as started:
+        yield started
+
+
+@pytest.fixture
+def spawn(workspace):
+    """Starts Python in the background. Whatever still runs when the test ends is killed."""
+    started = []
+
+    def start(*arguments, cwd=workspace.path, **keywords):
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        started.append(
+            subprocess.Popen([sys.executable, *arguments], cwd=cwd, **output, **keywords)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+        process.stdout.close()

@@ -10,8 +10,8 @@ from pathlib import Path
 from timing import COMMAND, GATE, row, table, timed
 from workload import INLINE, MARKED, Workload
 
-from pytest_oloproof.project import Project
 from pytest_oloproof.store.location import store_path
+from pytest_oloproof.store.project import Project
 
 
 def _interfaces(workload: Workload, scratch: Path, *, inline: bool) -> dict[str, str]:

@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Any
 
 from pytest_oloproof.cli.output import show, show_json
-from pytest_oloproof.project import Project
 from pytest_oloproof.report.lines import Line
 from pytest_oloproof.store.generations import Generations
+from pytest_oloproof.store.project import Project
 from pytest_oloproof.store.runs import Listing
 
 

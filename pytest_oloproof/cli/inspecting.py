@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.cli.output import show, show_json
-from pytest_oloproof.project import Project
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.run import Result, Run, SuiteRun
 from pytest_oloproof.report import cases
 from pytest_oloproof.report.lines import Line
-from pytest_oloproof.results import Result, Run, SuiteRun
+from pytest_oloproof.store.project import Project
 
 
 def inspect(options: argparse.Namespace) -> int:

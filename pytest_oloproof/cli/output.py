@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+from pytest_oloproof.model.values import printable
 from pytest_oloproof.report.lines import Line
-from pytest_oloproof.values import printable
 
 _CODES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from pytest_oloproof.cli.output import show, show_json
 from pytest_oloproof.cli.verdicts import tell
+from pytest_oloproof.datasets.labels import load_labels
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.project import Project
 from pytest_oloproof.report import cases
 from pytest_oloproof.report.lines import Line
-from pytest_oloproof.review import Entry, Review
-from pytest_oloproof.suite.labels import load_labels
+from pytest_oloproof.review.session import Entry, Review
+from pytest_oloproof.store.project import Project
 
 _KEYS = "[g]ood, [b]ad, [a]ccept as ground truth, [A] for its group, [s]kip, [u]ndo, [q]uit"
 _BLIND_KEYS = "[g]ood, [b]ad, [u]ndo, [q]uit"  # no skipping: it would unbalance the sample

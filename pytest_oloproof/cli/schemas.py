@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from pytest_oloproof.cli.output import show_json
+from pytest_oloproof.config.suite_file import FixtureReference, SuiteFile
 from pytest_oloproof.evaluators.registry import BUILT_IN, built_in
-from pytest_oloproof.policy import Policy
-from pytest_oloproof.suite.file import FixtureReference, SuiteFile
+from pytest_oloproof.gate.policy import Policy
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 

@@ -11,15 +11,15 @@ from pytest_oloproof.deciding import own_baseline, verdict_as_run, verdict_of
 from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.files.atomic import write_atomically
 from pytest_oloproof.gate.planning import Outlook, outlook
+from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.policy import Policy
-from pytest_oloproof.project import Project
+from pytest_oloproof.model.run import Run
 from pytest_oloproof.report import formats, numbers, terminal
 from pytest_oloproof.report.advice import UNSAVED, advice, problems
 from pytest_oloproof.report.data import json_report
 from pytest_oloproof.report.lines import Line, wrapped
-from pytest_oloproof.results import Run
+from pytest_oloproof.store.project import Project
 from pytest_oloproof.store.saved import save_run
 from pytest_oloproof.store.shards import merged
 

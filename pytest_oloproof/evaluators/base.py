@@ -5,16 +5,16 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PrivateAttr
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.evaluators.source import source_digest
-from pytest_oloproof.files.model import Model
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.values import ABSENT, pick, plain
+from pytest_oloproof.files.strict import StrictModel
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import ABSENT, pick, plain
 
 Answer = Judgment | bool | float | None
 
 
-class Evaluator(Model):
+class Evaluator(StrictModel):
     """Subclass this, give the options as fields, and write `judge`."""
 
     type: ClassVar[str] = "custom"
@@ -44,6 +44,10 @@ class Evaluator(Model):
 
     def secrets(self) -> list[str]:
         """Values that must never be stored or printed."""
+        return []
+
+    def replay_hosts(self) -> list[str]:
+        """Hosts whose replies to this evaluator are replayed, besides the suite's."""
         return []
 
     def default_criterion(self) -> str:

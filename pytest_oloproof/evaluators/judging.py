@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from pytest_oloproof.case import Case
+from pytest_oloproof.calls.failures import format_error
+from pytest_oloproof.calls.loop import run_sync
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.judgment import PASSED, Judgment
-from pytest_oloproof.results import Execution
-from pytest_oloproof.systems.failures import described
-from pytest_oloproof.systems.loop import resolved
-from pytest_oloproof.values import ABSENT, excerpt, pick, plain
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import PASSED, Judgment
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.values import ABSENT, excerpt, pick, plain
 
 ScoreRange = tuple[float, float] | None
 
@@ -35,24 +35,24 @@ def foregone(evaluator: Evaluator, case: Case, execution: Execution) -> Judgment
         return without_output(evaluator.on_execution_error, evaluator.score_range)
     if pick(execution.output, evaluator.field) is ABSENT:
         problem = f"the output has no `{evaluator.field}`: {excerpt(execution.output)}"
-        return checked(Judgment(False, problem), evaluator.score_range)
+        return validate_judgment(Judgment(False, problem), evaluator.score_range)
     return None
 
 
 def without_output(on_execution_error: str, score_range: ScoreRange) -> Judgment:
     if on_execution_error == "fail":
-        return checked(Judgment(False, _NO_OUTPUT), score_range)
+        return validate_judgment(Judgment(False, _NO_OUTPUT), score_range)
     return Judgment.missing(_NO_OUTPUT)
 
 
 def guarded(ask: Callable[[], Any], score_range: ScoreRange) -> Judgment:
     try:
-        return checked(resolved(ask()), score_range)
+        return validate_judgment(run_sync(ask()), score_range)
     except (Exception, SystemExit) as error:
-        return Judgment.missing(f"the evaluator raised {described(error)}")
+        return Judgment.missing(f"the evaluator raised {format_error(error)}")
 
 
-def checked(answer: Any, score_range: ScoreRange) -> Judgment:
+def validate_judgment(answer: Any, score_range: ScoreRange) -> Judgment:
     """An evaluator's answer as a judgment. One that is not what it declared is no evidence."""
     if not isinstance(answer, Judgment):
         answer = plain(answer)  # numpy has its own bools and numbers

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.evaluators.base import Answer, Evaluator
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.values import ABSENT, excerpt
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import ABSENT, excerpt
 
 _ID_KEYS = ("id", "doc_id")
 

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from pytest_oloproof.case import Case
+from pytest_oloproof.calls.failures import CallFailed, Unreadable
+from pytest_oloproof.calls.http import Endpoint
+from pytest_oloproof.calls.usage import report_usage_in
 from pytest_oloproof.credentials import Secrets, url_secrets
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Answer, Evaluator
 from pytest_oloproof.files.text import read_text
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.systems.failures import CallFailed, Unreadable
-from pytest_oloproof.systems.http import Endpoint
-from pytest_oloproof.systems.usage import report_usage_in
-from pytest_oloproof.values import as_text, excerpt, pick, plain
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import as_text, excerpt, pick, plain
 
 _INSTRUCTIONS = """\
 You grade one output of a system by the rubric below.

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 from pydantic import ConfigDict, Field
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Answer, Evaluator
 from pytest_oloproof.files.document import Document
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.values import plain
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import plain
 
 
 class JsonSchema(Evaluator):

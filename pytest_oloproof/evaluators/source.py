@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from pytest_oloproof.values import digest
+from pytest_oloproof.model.values import digest
 
 
 def source_digest(code: Callable[..., Any]) -> str:

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import field_validator
 
-from pytest_oloproof.case import Case
+from pytest_oloproof.datasets.cell import Cell
 from pytest_oloproof.evaluators.base import Answer, Evaluator
-from pytest_oloproof.files.cell import Cell
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.values import ABSENT, as_text, excerpt, plain
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import ABSENT, as_text, excerpt, plain
 
 _NULL = Judgment(False, "the output's field is null")
 

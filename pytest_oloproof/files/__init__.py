@@ -1,1 +1,1 @@
-"""Reading and editing the files that people write, with errors that name the line."""
+"""Reading text and settings files, and writing files safely."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pytest_oloproof.errors import NOT_OURS, ConfigError, suggestion
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.files.yaml_tree import Node, parse_yaml, shown_key
-from pytest_oloproof.values import ABSENT
+from pytest_oloproof.model.values import ABSENT
 
 Location = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_oloproof import stats
-from pytest_oloproof.policy import Policy
-from pytest_oloproof.rating import Rating, applicable
-from pytest_oloproof.results import Criterion, SuiteRun
-from pytest_oloproof.values import digest
+from pytest_oloproof.gate.policy import Policy
+from pytest_oloproof.model.rating import Rating, applicable
+from pytest_oloproof.model.run import Criterion, SuiteRun
+from pytest_oloproof.model.values import digest
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pytest_oloproof.errors import listing, suggestion
 from pytest_oloproof.gate.metrics import Metric, latency_metric, metrics_of
-from pytest_oloproof.policy import Policy, Rule, slice_of
-from pytest_oloproof.results import SuiteRun
+from pytest_oloproof.gate.policy import Policy, Rule, slice_of
+from pytest_oloproof.model.run import SuiteRun
 
 
 class BoundRule(NamedTuple):

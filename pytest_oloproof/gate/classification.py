@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.gate.table import NOT_APPLICABLE, OBSERVED, Column, Rows, Table
-from pytest_oloproof.results import Criterion, SuiteRun
-from pytest_oloproof.values import ABSENT, excerpt, pick
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.run import Criterion, SuiteRun
+from pytest_oloproof.model.values import ABSENT, excerpt, pick
 
 _NO_LABEL = "(none)"
 

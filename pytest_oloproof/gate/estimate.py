@@ -7,8 +7,8 @@ import numpy as np
 
 from pytest_oloproof import stats
 from pytest_oloproof.gate.metrics import Metric
+from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.table import EXCLUDED, MISSING, PENDING, Column, Counts
-from pytest_oloproof.policy import Policy
 from pytest_oloproof.stats import Interval
 
 

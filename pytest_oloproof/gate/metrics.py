@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pytest_oloproof.gate.classification import Classifier
 from pytest_oloproof.gate.table import MISSING, OBSERVED, Column, Rows, Table
-from pytest_oloproof.results import Criterion, SuiteRun
+from pytest_oloproof.model.run import Criterion, SuiteRun
 
 _FAILED = MISSING + 1  # one miss settles "all of them pass", whatever the rest are
 _UNBOUNDED = (0.0, math.inf)

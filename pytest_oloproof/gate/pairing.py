@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.errors import ConfigError, tallies
 from pytest_oloproof.gate.metrics import Metric
-from pytest_oloproof.results import Run, SuiteRun
-from pytest_oloproof.values import digest
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.values import digest
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_oloproof.gate.estimate import Estimate, estimate
 from pytest_oloproof.gate.metrics import all_replicates
-from pytest_oloproof.policy import Policy, Rule, State
+from pytest_oloproof.gate.policy import Policy, Rule, State
 from pytest_oloproof.stats import Interval
 
 _ALWAYS_BLOCKING = {"no_observations", "no_baseline", "missingness_exceeds_policy"}

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from pytest_oloproof.gate.estimate import Estimate, estimate
 from pytest_oloproof.gate.metrics import Metric
 from pytest_oloproof.gate.pairing import Pairing, pair, same_yardstick
+from pytest_oloproof.gate.policy import Policy, Rule
 from pytest_oloproof.gate.rules import Decision, decide_rule
 from pytest_oloproof.gate.table import OBSERVED, Rows, Table
-from pytest_oloproof.policy import Policy, Rule
-from pytest_oloproof.results import SuiteRun
+from pytest_oloproof.model.run import SuiteRun
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_oloproof.judgment import PASSED
-from pytest_oloproof.policy import slice_of
-from pytest_oloproof.results import Criterion, Result, SuiteRun
+from pytest_oloproof.gate.policy import slice_of
+from pytest_oloproof.model.judgment import PASSED
+from pytest_oloproof.model.run import Criterion, Result, SuiteRun
 from pytest_oloproof.stats import Sample
 
 Rows = NDArray[np.intp]

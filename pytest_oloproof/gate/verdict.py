@@ -12,11 +12,11 @@ from pytest_oloproof.gate.classification import Classifier, Confusion
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.metrics import Metric, metrics_of
 from pytest_oloproof.gate.pairing import Pairing, counterpart
+from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.study import Study
-from pytest_oloproof.policy import Policy
-from pytest_oloproof.rating import Place, Rating, applicable, overridden
-from pytest_oloproof.results import Run, SuiteRun
+from pytest_oloproof.model.rating import Place, Rating, applicable, overridden
+from pytest_oloproof.model.run import Run, SuiteRun
 
 _EXIT_CODES = {"PASS": 0, "FAIL": 1, "INSUFFICIENT_EVIDENCE": 3, "MANUAL_REVIEW": 4}
 _PRECEDENCE = (2, 1, 5, 4, 3, 0)

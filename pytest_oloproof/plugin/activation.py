@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_oloproof.plugin.internals import is_marked
+from pytest_oloproof.plugin.compat import is_marked
 from pytest_oloproof.plugin.options import is_asked_for
 from pytest_oloproof.plugin.tenure import Tenure, tenured
 from pytest_oloproof.store.location import store_path
@@ -19,10 +19,10 @@ from pytest_oloproof.store.location import store_path
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from pytest_oloproof.calls.reads import ReadWatch
     from pytest_oloproof.plugin.collection import Collection
     from pytest_oloproof.plugin.recorder import Recorder
     from pytest_oloproof.plugin.settings import Settings
-    from pytest_oloproof.systems.reads import ReadWatch
 
 NAME = "oloproof-activation"
 _WATCH = pytest.StashKey["ReadWatch"]()
@@ -41,7 +41,7 @@ def watch_if_needed(config: pytest.Config) -> None:
 
 def watch(config: pytest.Config, *, from_the_start: bool = False) -> ReadWatch:
     if _WATCH not in config.stash:
-        from pytest_oloproof.systems.reads import ReadWatch
+        from pytest_oloproof.calls.reads import ReadWatch
 
         config.stash[_WATCH] = ReadWatch(from_the_start=from_the_start)
         config.add_cleanup(config.stash[_WATCH].stop)

@@ -6,24 +6,24 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from pytest_oloproof.config.plan import planned
 from pytest_oloproof.deciding import comparable
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.code import BodyEvaluator
 from pytest_oloproof.gate.binding import BoundRule, bind
 from pytest_oloproof.gate.pairing import counterpart, pair
+from pytest_oloproof.gate.policy import slice_of
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import decide
+from pytest_oloproof.model.rating import Rating
+from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.values import digest
 from pytest_oloproof.plugin import schedule
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.tenure import tenured
-from pytest_oloproof.policy import slice_of
-from pytest_oloproof.rating import Rating
-from pytest_oloproof.results import Run, SuiteRun
 from pytest_oloproof.running.runner import Runner
 from pytest_oloproof.running.stopping import EarlyStop, with_looks
 from pytest_oloproof.running.workshop import Workshop
-from pytest_oloproof.suite.plan import planned
-from pytest_oloproof.values import digest
 
 
 @dataclass(frozen=True, slots=True)

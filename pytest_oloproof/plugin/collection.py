@@ -5,19 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from pytest_oloproof.case import Case
+from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.values import printable
+from pytest_oloproof.plugin.compat import FixtureGraph, calls_of, relabelled
 from pytest_oloproof.plugin.fixtures import TRIAL, own_copy
 from pytest_oloproof.plugin.inline import declared_suite
-from pytest_oloproof.plugin.internals import FixtureGraph, calls_of, relabelled
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.suite_file import SuiteFile
 from pytest_oloproof.plugin.surroundings import surroundings_in, surroundings_of_test
 from pytest_oloproof.plugin.tenure import tenured
 from pytest_oloproof.running.runner import Runner, Surroundings
 from pytest_oloproof.running.trial import Trial
-from pytest_oloproof.suite.suite import Suite
-from pytest_oloproof.values import printable
 
 
 class Collection:

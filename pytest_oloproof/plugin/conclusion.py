@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import pytest
 
+from pytest_oloproof.calls.failures import format_error
+from pytest_oloproof.config.plan import plain_case
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.evaluators.code import BodyEvaluator, is_run_by_pytest
 from pytest_oloproof.evaluators.judging import without_output
-from pytest_oloproof.judgment import PASSED, Judgment
+from pytest_oloproof.model.judgment import PASSED, Judgment
+from pytest_oloproof.model.rating import as_rated, ratings_of
+from pytest_oloproof.model.run import Execution, Result
 from pytest_oloproof.plugin.agenda import Agenda
 from pytest_oloproof.plugin.messages import result_message
-from pytest_oloproof.rating import as_rated, ratings_of
-from pytest_oloproof.results import Execution, Result
 from pytest_oloproof.running.trial import Trial
-from pytest_oloproof.suite.plan import plain_case
-from pytest_oloproof.systems.failures import described
 
 _MOST_CHARACTERS = 2000
 
@@ -45,7 +45,7 @@ class Concluder:
         elif _is_miss(raised):
             trial.judgments[name] = Judgment(False, _said(raised))
         else:
-            error = described(raised)
+            error = format_error(raised)
             trial.judgments[name] = Judgment.missing(error)
         if trial.execution is None and suite.system is None:
             trial.execution = Execution(error=error, latency_ms=round(seconds * 1000, 3))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pytest
 
 from pytest_oloproof.gate.verdict import worst_exit_code
-from pytest_oloproof.results import RunStatus
+from pytest_oloproof.model.run import RunStatus
 
 
 class Ending:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_oloproof.plugin import activation, hookspecs
-from pytest_oloproof.plugin.internals import spare_from_rewriting
+from pytest_oloproof import hookspecs
+from pytest_oloproof.plugin import activation
+from pytest_oloproof.plugin.compat import spare_from_rewriting
 from pytest_oloproof.plugin.options import add_options
 
 if TYPE_CHECKING:
-    from pytest_oloproof.case import Case
+    from pytest_oloproof.model.case import Case
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:

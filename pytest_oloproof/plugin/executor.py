@@ -10,19 +10,19 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.calls.limits import Share
+from pytest_oloproof.calls.reads import ReadWatch
+from pytest_oloproof.config.importing import put_first
 from pytest_oloproof.credentials import Secrets
+from pytest_oloproof.model.run import SuiteRun
 from pytest_oloproof.plugin.agenda import Agenda, draw_up
 from pytest_oloproof.plugin.collection import Collection
 from pytest_oloproof.plugin.fixtures import TRIAL
 from pytest_oloproof.plugin.items import ItemHooks
 from pytest_oloproof.plugin.messages import Closing
 from pytest_oloproof.plugin.settings import Settings
-from pytest_oloproof.results import SuiteRun
 from pytest_oloproof.running.runner import Runner
 from pytest_oloproof.running.workshop import Workshop
-from pytest_oloproof.suite.importing import put_first
-from pytest_oloproof.systems.limits import Share
-from pytest_oloproof.systems.reads import ReadWatch
 
 _EXIT_GRACE_S = 2
 _REPORTS = ("xmlpath", "oloproof_json", "oloproof_markdown", "oloproof_html", "oloproof_save")

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import pytest
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import FunctionEvaluator
 from pytest_oloproof.evaluators.judging import guarded
 from pytest_oloproof.evaluators.source import source_digest
-from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import plain
 from pytest_oloproof.running.trial import Trial
-from pytest_oloproof.values import plain
 
 EVALUATOR_ATTRIBUTE = "oloproof_evaluator"
 TRIAL = pytest.StashKey[Trial]()
@@ -40,13 +40,13 @@ def evaluator(
     if judge is None:
         return lambda judge: evaluator(judge, range=range, on_execution_error=on_execution_error)
     if isinstance(judge, Evaluator):
-        fixture, described = _fixture_of_evaluator(), judge
+        fixture, declared = _fixture_of_evaluator(), judge
     else:
         fixture = _fixture_of_function(judge, range)
-        described = FunctionEvaluator(
+        declared = FunctionEvaluator(
             source=source_digest(judge), range=range, on_execution_error=on_execution_error
         )
-    setattr(fixture, EVALUATOR_ATTRIBUTE, described)
+    setattr(fixture, EVALUATOR_ATTRIBUTE, declared)
     return pytest.fixture(fixture)
 
 

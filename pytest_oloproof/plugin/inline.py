@@ -8,26 +8,26 @@ from typing import Any
 
 import pytest
 
-from pytest_oloproof.case import Case
-from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.evaluators.code import BodyEvaluator
-from pytest_oloproof.evaluators.source import source_digest
-from pytest_oloproof.files.document import Document
-from pytest_oloproof.plugin.internals import FixtureGraph, calls_of
-from pytest_oloproof.plugin.surroundings import evaluators_in, has_own_output
-from pytest_oloproof.suite.dataset import DatasetSpec, identified, load_dataset
-from pytest_oloproof.suite.importing import importable_name, modules_of
-from pytest_oloproof.suite.options import SuiteOptions
-from pytest_oloproof.suite.suite import Suite, placed
-from pytest_oloproof.suite.system_spec import (
+from pytest_oloproof.calls.system import System
+from pytest_oloproof.config.importing import importable_name, modules_of
+from pytest_oloproof.config.options import SuiteOptions
+from pytest_oloproof.config.suite import Suite, locate_errors
+from pytest_oloproof.config.system_spec import (
     SystemOptions,
     SystemSpec,
     callable_system,
     described_system,
 )
-from pytest_oloproof.systems.system import System
-from pytest_oloproof.values import compact, plain
+from pytest_oloproof.datasets.loading import DatasetSpec, identified, load_dataset
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.evaluators.code import BodyEvaluator
+from pytest_oloproof.evaluators.source import source_digest
+from pytest_oloproof.files.document import Document
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.values import compact, plain
+from pytest_oloproof.plugin.compat import FixtureGraph, calls_of
+from pytest_oloproof.plugin.surroundings import evaluators_in, has_own_output
 
 _OF_ONE_CASE = {"group_id", "metadata"}
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
@@ -48,7 +48,7 @@ def declared_suite(metafunc: pytest.Metafunc) -> Suite:
     declaration = _declaration(metafunc)
     marker = declaration.validate(Marker)
     name = marker.suite or metafunc.definition.name.removeprefix("test_")
-    with placed(declaration):
+    with locate_errors(declaration):
         if given := _given_cases(marker, declaration):
             _parametrize(metafunc, given)
         cases = _cases(metafunc, marker)
@@ -58,7 +58,7 @@ def declared_suite(metafunc: pytest.Metafunc) -> Suite:
         )
         evaluators = _evaluators(graph, marker, {marker.criterion or name: body}, declaration)
         _check_output(graph, marker, with_cases=_takes_cases(metafunc))
-    with placed(declaration, "system"):
+    with locate_errors(declaration, "system"):
         system = _system(marker.system, metafunc, declaration)
     return Suite(
         name=name,
@@ -158,7 +158,7 @@ def _evaluators(
         requested |= body
     evaluators = {}
     for name, evaluator in requested.items():
-        with placed(declaration, name):
+        with locate_errors(declaration, name):
             evaluators[name] = evaluator.bound(name, declaration.path.parent)
     return evaluators
 

@@ -8,25 +8,25 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.calls.failures import format_error
+from pytest_oloproof.calls.job import NotCalled
+from pytest_oloproof.calls.loop import run_sync
+from pytest_oloproof.calls.usage import Usage, reported
 from pytest_oloproof.errors import OloproofError
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.values import excerpt
 from pytest_oloproof.plugin.agenda import Agenda
+from pytest_oloproof.plugin.compat import arguments_of
 from pytest_oloproof.plugin.conclusion import Concluder
 from pytest_oloproof.plugin.fixtures import CALL_SYSTEM, TRIAL
-from pytest_oloproof.plugin.internals import arguments_of
 from pytest_oloproof.plugin.messages import skip_message
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.shortcut import Shortcut, fill_fixtures
 from pytest_oloproof.plugin.suite_file import CaseItem
 from pytest_oloproof.plugin.surroundings import project_modules
 from pytest_oloproof.plugin.upcoming import Upcoming
-from pytest_oloproof.results import Execution
 from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.running.workshop import Workshop
-from pytest_oloproof.systems.failures import described
-from pytest_oloproof.systems.job import NotCalled
-from pytest_oloproof.systems.loop import resolved
-from pytest_oloproof.systems.usage import Usage, reported
-from pytest_oloproof.values import excerpt
 
 _NEWS = pytest.StashKey[dict[str, str]]()  # attributes for the item's next report
 _NOT_NEEDED = "oloproof: the rules were decided without this case"
@@ -115,7 +115,7 @@ class ItemHooks:
         try:
             output = yield
         except _FAILURES as error:
-            trial.execution = Execution(error=described(error))
+            trial.execution = Execution(error=format_error(error))
             raise
         finally:
             reported.reset(token)
@@ -201,9 +201,9 @@ def _returning_nothing(body: Callable[..., Any]) -> Callable[..., None]:
     """`return a == b` checks nothing, and pytest only warns of it."""
 
     @functools.wraps(body)
-    def checked(*arguments: Any, **keywords: Any) -> None:
+    def validate_judgment(*arguments: Any, **keywords: Any) -> None:
         __tracebackhide__ = True
-        if (returned := resolved(body(*arguments, **keywords))) is not None:
+        if (returned := run_sync(body(*arguments, **keywords))) is not None:
             raise TypeError(f"the test returned {excerpt(returned)}; use `assert`")
 
-    return checked
+    return validate_judgment

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pytest_oloproof.credentials import Secrets
-from pytest_oloproof.results import Result, Spend, SuiteRun
+from pytest_oloproof.model.run import Result, Spend, SuiteRun
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.store import codec
-from pytest_oloproof.values import compact
 
 
 def result_message(suite: str, result: Result, secrets: Secrets) -> str:

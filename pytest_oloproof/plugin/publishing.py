@@ -11,12 +11,12 @@ from pytest_oloproof.deciding import verdict_of, with_session
 from pytest_oloproof.errors import OloproofError, error_report
 from pytest_oloproof.files.atomic import write_atomically
 from pytest_oloproof.gate.verdict import Verdict, worst_exit_code
+from pytest_oloproof.model.run import Run
 from pytest_oloproof.plugin.ending import Ending
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.report import formats, junit, terminal
 from pytest_oloproof.report.data import json_report, listing_summary
 from pytest_oloproof.report.lines import Line
-from pytest_oloproof.results import Run
 from pytest_oloproof.store.generations import Generations
 from pytest_oloproof.store.saved import save_run
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.model.run import Result, Run, Spend, SuiteRun
 from pytest_oloproof.plugin.ending import Ending
 from pytest_oloproof.plugin.messages import Closing, read_message
 from pytest_oloproof.plugin.progress import Progress
 from pytest_oloproof.plugin.publishing import Publisher
 from pytest_oloproof.plugin.settings import Settings
-from pytest_oloproof.results import Result, Run, Spend, SuiteRun
 
 _WORST_FIRST = "missed", "errored", "pending", "passed"
 _LABELS = {"missed": "m", "errored": "e", "pending": "?"}

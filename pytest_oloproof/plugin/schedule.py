@@ -7,9 +7,9 @@ from itertools import chain
 
 import pytest
 
+from pytest_oloproof.model.run import SuiteRun
 from pytest_oloproof.plugin.fixtures import TRIAL
 from pytest_oloproof.plugin.settings import ANY_SUITE, Settings
-from pytest_oloproof.results import SuiteRun
 from pytest_oloproof.running.trial import Trial
 
 

@@ -12,11 +12,11 @@ import pytest
 
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.files.text import read_text
+from pytest_oloproof.gate.policy import Policy
+from pytest_oloproof.model.run import Run
 from pytest_oloproof.plugin.activation import default_folder
 from pytest_oloproof.plugin.options import SUITE_FILE, named_suite_files
-from pytest_oloproof.policy import Policy
-from pytest_oloproof.project import Project
-from pytest_oloproof.results import Run
+from pytest_oloproof.store.project import Project
 from pytest_oloproof.store.saved import from_saved_text, saved_text
 
 ANY_SUITE = ""

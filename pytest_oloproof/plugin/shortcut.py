@@ -12,9 +12,9 @@ from typing import Any
 import pytest
 
 from pytest_oloproof.evaluators.code import is_run_by_pytest
-from pytest_oloproof.plugin.internals import report_id, request_of
+from pytest_oloproof.model.values import plain
+from pytest_oloproof.plugin.compat import report_id, request_of
 from pytest_oloproof.running.trial import Trial
-from pytest_oloproof.values import plain
 
 _PHASES = ("setup", "call", "teardown", "makereport")
 _SETUP, _TEARDOWN = {"when": "setup"}, {"when": "teardown"}

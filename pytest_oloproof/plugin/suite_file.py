@@ -7,11 +7,11 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.config.suite import Suite
+from pytest_oloproof.config.suite_file import load_suite_file
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.plugin.internals import FixtureGraph, set_up_like, sibling
+from pytest_oloproof.plugin.compat import FixtureGraph, set_up_like, sibling
 from pytest_oloproof.plugin.surroundings import evaluators_in, has_own_output, needs
-from pytest_oloproof.suite.file import load_suite_file
-from pytest_oloproof.suite.suite import Suite
 
 
 class CaseItem(pytest.Item):

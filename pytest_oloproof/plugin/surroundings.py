@@ -8,11 +8,11 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.calls.reads import is_library
 from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.plugin.compat import FixtureGraph, calls_of
 from pytest_oloproof.plugin.fixtures import EVALUATOR_ATTRIBUTE
-from pytest_oloproof.plugin.internals import FixtureGraph, calls_of
 from pytest_oloproof.running.runner import Surroundings
-from pytest_oloproof.systems.reads import is_library
 
 _PATCHING = {"patch", "monkeypatch", "MonkeyPatch", "mocker", "setattr", "environ"}
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import pytest
 
+from pytest_oloproof.plugin.compat import queued_on_worker
 from pytest_oloproof.plugin.fixtures import TRIAL
-from pytest_oloproof.plugin.internals import queued_on_worker
 from pytest_oloproof.running.stopping import EarlyStop
 from pytest_oloproof.running.trial import Trial
 

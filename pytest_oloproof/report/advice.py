@@ -10,8 +10,8 @@ from pytest_oloproof.gate.pairing import Pairing
 from pytest_oloproof.gate.planning import Outlook, outlook
 from pytest_oloproof.gate.rules import Decision, failures
 from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.model.run import SuiteRun
 from pytest_oloproof.report.numbers import Scale
-from pytest_oloproof.results import SuiteRun
 
 _BROKEN_TRUTH = "The ground truth fails to run:"
 UNSAVED = "merged.json"  # what commands call shards that were merged in memory alone

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_oloproof.case import Case
-from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Result, SuiteRun
 from pytest_oloproof.report.lines import Line, Style
-from pytest_oloproof.results import Result, SuiteRun
 
 _STYLES: dict[str, Style] = {"passed": "green", "missed": "red"}
 _ROWS_SHOWN = 10

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 from pytest_oloproof.files.atomic import write_atomically
 from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice
-from pytest_oloproof.values import printable
 
 
 def append_rules(path: Path, verdict: Verdict) -> None:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from pytest_oloproof.values import printable
+from pytest_oloproof.model.values import printable
 
 Style = Literal["", "bold", "red", "green", "yellow"]
 WIDTH = 80

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pytest_oloproof.errors import listing
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
 from pytest_oloproof.report.usage import cache_text, spend_text
-from pytest_oloproof.values import printable
 
 _MARKS = {"PASS": "✅", "FAIL": "❌", "INSUFFICIENT_EVIDENCE": "❔", "MANUAL_REVIEW": "👀"}
 _MOST_ROWS = 200  # GitHub refuses a job summary over 1 MiB

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pytest_oloproof.gate.estimate import Estimate
-from pytest_oloproof.policy import Rule
+from pytest_oloproof.gate.policy import Rule
 from pytest_oloproof.stats import Interval
 
 _UNITS = {"latency_ms": " ms", "cost_usd": " USD"}

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from pytest_oloproof.errors import listing, shown_path
 from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.policy import Rule, State
 from pytest_oloproof.gate.rules import Decision, failures, outcome
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.policy import Rule, State
+from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
 from pytest_oloproof.report.lines import WIDTH, Line, Style, wrapped
 from pytest_oloproof.report.usage import cache_text, spend_text
 from pytest_oloproof.store.location import nearest_project
-from pytest_oloproof.values import printable
 
 _STYLES: dict[State, Style] = {"PASS": "green", "FAIL": "red"}
 _BAR = 34

@@ -1,6 +1,6 @@
 """What a run reused and what it paid for."""
 
-from pytest_oloproof.results import Run
+from pytest_oloproof.model.run import Run
 
 
 def cache_counts(run: Run) -> dict[str, dict[str, int]]:
@@ -21,7 +21,7 @@ def cache_text(run: Run) -> str:
 
 
 def spend_text(run: Run) -> str | None:
-    calls, tokens, usd = run.spend
+    calls, tokens, usd = run.spend[:3]
     if not tokens and not usd:
         return None
     return f"Spent: {calls:,} calls · {tokens:,} tokens" + (f" · ${usd:,.4f}" if usd else "")

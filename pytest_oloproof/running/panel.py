@@ -4,22 +4,22 @@ import threading
 from functools import partial
 from typing import Any
 
-from pytest_oloproof.case import Case
+from pytest_oloproof.calls.failures import CallFailed
+from pytest_oloproof.calls.job import Job
+from pytest_oloproof.calls.loop import run_sync
+from pytest_oloproof.calls.paid import PaidCalls
+from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.evaluators.judging import checked, foregone
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.results import Execution
+from pytest_oloproof.evaluators.judging import foregone, validate_judgment
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.values import digest, pick, plain
 from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.running.workshop import Workshop
 from pytest_oloproof.store import codec
 from pytest_oloproof.store.calls import Calls
 from pytest_oloproof.store.generations import Fingerprint
-from pytest_oloproof.suite.suite import Suite
-from pytest_oloproof.systems.failures import CallFailed
-from pytest_oloproof.systems.job import Job
-from pytest_oloproof.systems.loop import resolved
-from pytest_oloproof.systems.paid import PaidCalls
-from pytest_oloproof.values import digest, pick, plain
 
 
 class Panel:
@@ -65,7 +65,9 @@ class Panel:
 
 
 def _grade(judge: Evaluator, case: Case, value: Any) -> Any:
-    judgment = checked(resolved(judge.judge(case, value), _timeout_of(judge)), judge.score_range)
+    judgment = validate_judgment(
+        run_sync(judge.judge(case, value), _timeout_of(judge)), judge.score_range
+    )
     if judgment.status == "missing":  # which must not be cached
         raise CallFailed(judgment.explanation)
     return codec.judgment_row(judgment)

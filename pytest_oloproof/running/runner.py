@@ -9,27 +9,27 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
+from pytest_oloproof.calls.budget import cost_of
+from pytest_oloproof.calls.failures import CallFailed, as_output
+from pytest_oloproof.calls.identity import Identity
+from pytest_oloproof.calls.job import Job, Reply
+from pytest_oloproof.calls.loop import run_sync
+from pytest_oloproof.calls.paid import PaidCalls
+from pytest_oloproof.calls.system import System
+from pytest_oloproof.calls.usage import Usage, report_usage_in, reported
+from pytest_oloproof.config.options import Concurrency
+from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.errors import listing
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import is_run_by_pytest
 from pytest_oloproof.evaluators.judging import judge
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.results import Execution
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.values import ABSENT, digest, plain
 from pytest_oloproof.running.panel import Panel
 from pytest_oloproof.running.trial import Trial
 from pytest_oloproof.running.workshop import Workshop
 from pytest_oloproof.store.calls import Calls
-from pytest_oloproof.suite.options import Concurrency
-from pytest_oloproof.suite.suite import Suite
-from pytest_oloproof.systems.budget import cost_of
-from pytest_oloproof.systems.failures import CallFailed, as_output
-from pytest_oloproof.systems.identity import Identity
-from pytest_oloproof.systems.job import Job, Reply
-from pytest_oloproof.systems.loop import resolved
-from pytest_oloproof.systems.paid import PaidCalls
-from pytest_oloproof.systems.system import System
-from pytest_oloproof.systems.usage import Usage, report_usage_in, reported
-from pytest_oloproof.values import ABSENT, digest, plain
 
 Freshness = Literal["cached", "whole", "subset"]
 
@@ -232,7 +232,7 @@ class Runner:
 
 def _call(system: System, given: Any) -> Any:
     assert system.call is not None
-    output = as_output(resolved(system.call(copy.deepcopy(given)), system.timeout_s))
+    output = as_output(run_sync(system.call(copy.deepcopy(given)), system.timeout_s))
     if not reported.get():
         report_usage_in(output)
     return output

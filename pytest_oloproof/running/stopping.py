@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from pytest_oloproof import stats
 from pytest_oloproof.gate.rules import Decision
-from pytest_oloproof.results import EarlyLook, Result, SuiteRun
-from pytest_oloproof.values import digest
+from pytest_oloproof.model.run import EarlyLook, Result, SuiteRun
+from pytest_oloproof.model.values import digest
 
 
 def with_looks(plan: SuiteRun, seed: str) -> SuiteRun:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from pytest_oloproof.case import Case
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.results import Execution, Origin, Result
-from pytest_oloproof.systems.job import Job
+from pytest_oloproof.calls.job import Job
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution, Origin, Result
 
 if TYPE_CHECKING:
     from pytest_oloproof.running.runner import Runner

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from pytest_oloproof.calls.budget import Account
+from pytest_oloproof.calls.failures import format_error
+from pytest_oloproof.calls.limits import Pace, Share
+from pytest_oloproof.calls.paid import PaidCalls
+from pytest_oloproof.calls.pool import Pool
+from pytest_oloproof.calls.reads import ReadWatch
+from pytest_oloproof.calls.system import System
+from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import OloproofError
-from pytest_oloproof.project import Project
-from pytest_oloproof.results import Spend
+from pytest_oloproof.model.run import Spend
+from pytest_oloproof.model.values import digest
 from pytest_oloproof.store.calls import add_spending
 from pytest_oloproof.store.generations import Generations
-from pytest_oloproof.suite.suite import Suite
-from pytest_oloproof.systems.budget import Account
-from pytest_oloproof.systems.failures import described
-from pytest_oloproof.systems.limits import Pace, Share
-from pytest_oloproof.systems.paid import PaidCalls
-from pytest_oloproof.systems.pool import Pool
-from pytest_oloproof.systems.reads import ReadWatch
-from pytest_oloproof.systems.system import System
-from pytest_oloproof.values import digest
+from pytest_oloproof.store.project import Project
 
 _TICK_S = 0.05
 _TICKS_PER_SAVE = 5
@@ -84,7 +84,7 @@ class Workshop:
     def fail(self, error: Exception) -> None:
         """Calls whose replies cannot be kept would be paid for twice, so none are made."""
         explained = isinstance(error, OloproofError)
-        self.failure = self.failure or (str(error) if explained else described(error))
+        self.failure = self.failure or (str(error) if explained else format_error(error))
         self.stop(self.failure)
 
     def stop(self, reason: str) -> None:

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pytest_oloproof.results import Spend
+from pytest_oloproof.model.run import Spend
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.store.database import Database
-from pytest_oloproof.values import compact
 
 CHANGED_MEANWHILE = "changed meanwhile"  # in place of a digest: it matches no file
 _AMONG = "generation = ? AND key IN (SELECT value FROM json_each(?))"
@@ -98,7 +98,7 @@ def add_spending(database: Database, account: str, spend: Spend) -> Spend:
         connection.execute(
             """UPDATE spending SET calls = calls + ?, tokens = tokens + ?, usd = usd + ?
             WHERE account = ?""",
-            (*spend, account),
+            (*spend[:3], account),
         )
         total = connection.execute(
             "SELECT calls, tokens, usd FROM spending WHERE account = ?", (account,)

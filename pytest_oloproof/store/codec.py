@@ -6,10 +6,10 @@ from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Literal
 
-from pytest_oloproof.case import Case
-from pytest_oloproof.judgment import PASSED, Judgment
-from pytest_oloproof.results import Criterion, EarlyLook, Execution, Result, Run, Spend, SuiteRun
-from pytest_oloproof.values import plain
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import PASSED, Judgment
+from pytest_oloproof.model.run import Criterion, EarlyLook, Execution, Result, Run, Spend, SuiteRun
+from pytest_oloproof.model.values import plain
 
 Row = Sequence[Any]
 
@@ -54,7 +54,7 @@ def result_from(row: Row) -> Result:
         judged = _all_passed(tuple(judgments))
     else:
         judged = {name: judgment_from(judgment) for name, judgment in judgments.items()}
-    call = Execution(*execution)
+    call = Execution(*execution[:6])
     return Result(case_id, replicate, call, judged, origin, cached_judgments)
 
 
@@ -85,7 +85,7 @@ def run_header(run: Run) -> dict[str, Any]:
 
 
 def run_from(header: Mapping[str, Any], suites: Iterable[SuiteRun] = ()) -> Run:
-    rebuilt: dict[str, Any] = {"spend": Spend(*header["spend"]), "suites": tuple(suites)}
+    rebuilt: dict[str, Any] = {"spend": Spend(*header["spend"][:5]), "suites": tuple(suites)}
     return Run(**_tupled(header) | rebuilt)
 
 

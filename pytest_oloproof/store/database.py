@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pytest_oloproof.errors import OloproofError, shown_path
 from pytest_oloproof.files.atomic import private_folder
+from pytest_oloproof.model.values import printable
 from pytest_oloproof.store.location import store_path
 from pytest_oloproof.store.presence import Presence
-from pytest_oloproof.values import printable
 
 FORMAT = 1
 _SCHEMA = (

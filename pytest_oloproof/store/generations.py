@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_oloproof.model.values import compact, digest
 from pytest_oloproof.store.database import Database
-from pytest_oloproof.values import compact, digest
 
 _RESUMABLE_S = 3600
 _DAY_S = 86400

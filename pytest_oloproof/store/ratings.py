@@ -8,8 +8,8 @@ from pathlib import Path
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.atomic import locked, write_atomically
 from pytest_oloproof.files.text import read_text
-from pytest_oloproof.rating import Rating
-from pytest_oloproof.results import SuiteRun
+from pytest_oloproof.model.rating import Rating
+from pytest_oloproof.model.run import SuiteRun
 
 
 def ratings_path(folder: Path, suite: SuiteRun) -> Path:

@@ -16,10 +16,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.results import Run, SuiteRun
+from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.store import codec
 from pytest_oloproof.store.database import Database
-from pytest_oloproof.values import compact
 
 T = TypeVar("T")
 

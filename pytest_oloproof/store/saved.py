@@ -9,9 +9,9 @@ from typing import Any
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.atomic import write_atomically
 from pytest_oloproof.files.text import read_text
-from pytest_oloproof.results import Run, SuiteRun
+from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.store import codec
-from pytest_oloproof.values import compact
 
 FORMAT = 1
 _MARK = "pytest_oloproof_run"

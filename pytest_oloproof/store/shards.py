@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.results import Run, Spend, SuiteRun
-from pytest_oloproof.values import digest
+from pytest_oloproof.model.run import Run, Spend, SuiteRun
+from pytest_oloproof.model.values import digest
 
 
 def merged(named: Sequence[tuple[str, Run]]) -> Run:

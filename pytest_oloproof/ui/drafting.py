@@ -9,14 +9,14 @@ import tempfile
 from pathlib import Path
 from typing import Any, TextIO
 
+from pytest_oloproof.calls.failures import format_error
+from pytest_oloproof.calls.loop import run_sync
+from pytest_oloproof.config.suite_file import SuiteFile
+from pytest_oloproof.config.system_spec import described_system
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.files.document import Document
-from pytest_oloproof.suite.file import SuiteFile
-from pytest_oloproof.suite.system_spec import described_system
-from pytest_oloproof.systems.failures import described
-from pytest_oloproof.systems.loop import resolved
-from pytest_oloproof.values import compact, plain
+from pytest_oloproof.model.values import compact, plain
 
 _IMPORT_S = 120
 
@@ -55,11 +55,11 @@ def _answer(suite_file: Path, given: Any, reply: TextIO) -> str:
         if system.call is None:
             raise ConfigError("its outputs are recorded, so it cannot be asked", key="system")
         faulthandler.dump_traceback_later(system.timeout_s, exit=True, file=reply)
-        return secrets.safe_json({"output": plain(resolved(system.call(given)))})
+        return secrets.safe_json({"output": plain(run_sync(system.call(given)))})
     except OloproofError as error:
         return secrets.safe_json({"error": str(error)})
     except BaseException as error:
-        return secrets.safe_json({"error": f"The system failed: {described(error)}"})
+        return secrets.safe_json({"error": f"The system failed: {format_error(error)}"})
 
 
 if __name__ == "__main__":

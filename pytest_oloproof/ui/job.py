@@ -16,10 +16,10 @@ from typing import Any
 
 from pytest_oloproof.errors import OloproofError
 from pytest_oloproof.files.atomic import private_folder
-from pytest_oloproof.project import Project
-from pytest_oloproof.results import Run
+from pytest_oloproof.model.run import Run
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.store.presence import lock
-from pytest_oloproof.values import compact
+from pytest_oloproof.store.project import Project
 
 Cases = dict[str, list[str]]  # ids, by suite
 

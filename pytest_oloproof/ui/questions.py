@@ -11,27 +11,27 @@ from typing import Any
 
 from pydantic import Field
 
-from pytest_oloproof.case import Case
+from pytest_oloproof.config.suite_file import SuiteFile
+from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
+from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.evaluators.sql import SqlResult
 from pytest_oloproof.files.document import Document
-from pytest_oloproof.files.model import Model
-from pytest_oloproof.suite.dataset import load_dataset
-from pytest_oloproof.suite.editing import add_cases, remove_cases, update_cases
-from pytest_oloproof.suite.file import SuiteFile
-from pytest_oloproof.truth import Truth
-from pytest_oloproof.values import ABSENT, digest, excerpt, pick, plain
+from pytest_oloproof.files.strict import StrictModel
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.values import ABSENT, digest, excerpt, pick, plain
+from pytest_oloproof.review.ground_truth import Truth
 
 SUITE_FILE = "oloproof.yaml"
 _DERIVED_ID = re.compile(r"[0-9a-f]{12}(-\d+)?")
 
 
-class Phrasing(Model):
+class Phrasing(StrictModel):
     id: str | None = None  # None: it is new
     text: str = Field(pattern=r"\S")
 
 
-class Edit(Model):
+class Edit(StrictModel):
     seen: str | None = None  # the question's digest when the page read it; None: it is new
     group: str = ""
     phrasings: list[Phrasing] = Field(min_length=1)

@@ -15,10 +15,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pytest_oloproof.errors import OloproofError
-from pytest_oloproof.project import Project
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.report.html.pages import Pages
+from pytest_oloproof.store.project import Project
 from pytest_oloproof.ui.views import ACTIONS, PAGES, Site
-from pytest_oloproof.values import compact
 
 _MOST_BYTES = 16_000_000
 

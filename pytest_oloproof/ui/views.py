@@ -9,12 +9,12 @@ from pydantic import PositiveInt
 from pytest_oloproof.deciding import verdict_as_run
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.project import Project
+from pytest_oloproof.model.run import Run
 from pytest_oloproof.report.html import case_list
 from pytest_oloproof.report.html.case_list import Shortener
 from pytest_oloproof.report.html.pages import Pages
-from pytest_oloproof.results import Run
-from pytest_oloproof.review import Review
+from pytest_oloproof.review.session import Review
+from pytest_oloproof.store.project import Project
 from pytest_oloproof.ui import drafting, job
 from pytest_oloproof.ui.questions import SUITE_FILE, Edit, Questions
 from pytest_oloproof.ui.trend import trend

@@ -6,7 +6,7 @@ import pytest
 from harness import ECHO_APP, EXACT, at_most, floor, rows
 
 from pytest_oloproof.plugin import progress
-from pytest_oloproof.project import Project
+from pytest_oloproof.store.project import Project
 
 
 def executions(workspace):

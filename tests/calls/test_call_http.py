@@ -11,11 +11,11 @@ import pytest
 from harness import at_most, floor
 from test_call_callables import executions, saying
 
-from pytest_oloproof.systems import failures
-from pytest_oloproof.systems.budget import Account
-from pytest_oloproof.systems.job import Job, NotCalled
-from pytest_oloproof.systems.limits import Pace, Share
-from pytest_oloproof.systems.pool import Lane, Pool
+from pytest_oloproof.calls import failures
+from pytest_oloproof.calls.budget import Account
+from pytest_oloproof.calls.job import Job, NotCalled
+from pytest_oloproof.calls.limits import Pace, Share
+from pytest_oloproof.calls.pool import Lane, Pool
 
 
 def test_passing_faults_are_retried_and_final_ones_are_not(workspace, service):
@@ -135,7 +135,7 @@ def test_a_server_that_is_down_is_not_retried_for_every_case(monkeypatch):
 
     def down(number):
         attempts[number] += 1
-        raise failures.Transient("HTTP 503")
+        raise failures.TransientFailure("HTTP 503")
 
     jobs = submitted(Pool(1, Account(None, []), None), down, 20)
 
@@ -149,7 +149,7 @@ def test_nothing_is_sent_after_a_stop():
     def throttled(number):
         sent.append(number)
         first.set()
-        raise failures.Transient("HTTP 429", retry_after_s=100)
+        raise failures.TransientFailure("HTTP 429", retry_after_s=100)
 
     jobs = submitted(pool, throttled, 6, Pace(1, Share()))
     first.wait()

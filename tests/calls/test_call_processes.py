@@ -10,13 +10,13 @@ import fake_service as fake
 import pytest
 from harness import ECHO_APP, at_most, floor
 
+from pytest_oloproof.calls.budget import Account
+from pytest_oloproof.calls.job import Job
+from pytest_oloproof.calls.paid import PaidCalls
+from pytest_oloproof.calls.pool import Pool
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.store.calls import Calls
 from pytest_oloproof.store.database import Database
-from pytest_oloproof.systems.budget import Account
-from pytest_oloproof.systems.job import Job
-from pytest_oloproof.systems.paid import PaidCalls
-from pytest_oloproof.systems.pool import Pool
 
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
 GATE = "-m", "pytest", "--oloproof-policy=release.yaml"

@@ -4,23 +4,23 @@ import pytest
 import yaml
 from pydantic import Field, field_validator
 
+from pytest_oloproof.datasets.loading import DatasetSpec
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.document import Document
-from pytest_oloproof.files.model import Model
-from pytest_oloproof.suite.dataset import DatasetSpec
+from pytest_oloproof.files.strict import StrictModel
 
 
-class Pattern(Model):
+class Pattern(StrictModel):
     type: Literal["regex"]
     pattern: str
 
 
-class Shape(Model):
+class Shape(StrictModel):
     type: Literal["json_schema"]
     shape: Any = Field(alias="schema")
 
 
-class Settings(Model):
+class Settings(StrictModel):
     version: str = ""
     cache: bool = True
     min_clusters: int = Field(20, ge=10)

@@ -18,7 +18,7 @@ from made_runs import (
 )
 
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.results import EarlyLook, Execution
+from pytest_oloproof.model.run import EarlyLook, Execution
 
 MARGIN = versus("non_inferiority", margin=0.2)
 

@@ -10,10 +10,10 @@ from made_runs import INSUFFICIENT, JUDGMENTS, RIGHT, changed, ruling, suite, ve
 from scipy.stats import binomtest
 
 from pytest_oloproof import stats
-from pytest_oloproof.case import Case
-from pytest_oloproof.judgment import Judgment
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Criterion, Execution, Result, SuiteRun
 from pytest_oloproof.report import formats
-from pytest_oloproof.results import Criterion, Execution, Result, SuiteRun
 
 CRITERIA = RIGHT, Criterion("polite", {"type": "regex"}), Criterion("score", {"type": "x"}, (1, 5))
 DECLARED = (

@@ -6,7 +6,7 @@ from made_runs import run, suite
 
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.gate.binding import bind
-from pytest_oloproof.policy import Policy
+from pytest_oloproof.gate.policy import Policy
 
 RULES = "rules:\n  - id: a\n    metric: right\n"
 FLOOR = RULES + "    min: 0.7\n"

@@ -8,9 +8,9 @@ from harness import at_most, floor
 from made_runs import INSUFFICIENT, REVIEW, RIGHT, prose, ruling, run, suite, timed, verdict, versus
 
 from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.gate.policy import Rule
 from pytest_oloproof.gate.rules import outcome
 from pytest_oloproof.gate.verdict import worst_exit_code
-from pytest_oloproof.policy import Rule
 from pytest_oloproof.stats import Interval
 
 CEILING = {"id": "ceiling", "metric": "right", "max": 0.5}

@@ -130,7 +130,7 @@ def test_unused_the_plugin_loads_nothing_heavy_and_writes_nothing(workspace, wor
         @pytest.mark.parametrize("case, output", [(1, 2)])
         def test_plain(case, output):
             assert not {"numpy", "pydantic", "yaml", "sqlite3", "requests"} & sys.modules.keys()
-            assert "pytest_oloproof.systems.reads" not in sys.modules
+            assert "pytest_oloproof.calls.reads" not in sys.modules
         """,
     )
     outcome = workspace.pytest(*workers)

@@ -7,13 +7,13 @@ import pytest
 import requests
 from harness import floor
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.cli.main import main
+from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import decide
-from pytest_oloproof.judgment import PASSED, Judgment
-from pytest_oloproof.policy import Policy
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import PASSED, Judgment
+from pytest_oloproof.model.run import Criterion, Execution, Result, Run, SuiteRun
 from pytest_oloproof.report.html import case_list, html_report
-from pytest_oloproof.results import Criterion, Execution, Result, Run, SuiteRun
 
 WAITING_APP = """
 import pathlib, time

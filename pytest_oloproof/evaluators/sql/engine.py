@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.evaluators.sql.query import Limits, Result, Target, Unreachable
 from pytest_oloproof.evaluators.sql.sandbox import Sandbox
 from pytest_oloproof.evaluators.sql.url import refusal, supported
+from pytest_oloproof.model.case import Case
 
 _APOSTROPHE = "'"
 _FUNCTIONS = "SELECT name, builtin FROM pragma_function_list WHERE type = 's'"

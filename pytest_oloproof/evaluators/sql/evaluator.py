@@ -5,15 +5,15 @@ from typing import Any, ClassVar, Literal, Protocol
 
 from pydantic import Field, PrivateAttr
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.sql.function import FunctionDatabase
 from pytest_oloproof.evaluators.sql.query import MAX_BYTES, Limits, Result, Unreachable, UnsafeRole
 from pytest_oloproof.evaluators.sql.rating import Rating, rate
 from pytest_oloproof.evaluators.sql.tables import ROWS_SHOWN, encodable, table
 from pytest_oloproof.evaluators.sql.url import UrlDatabase, refusal, without_secrets
-from pytest_oloproof.judgment import Judgment
-from pytest_oloproof.values import ABSENT, excerpt
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import ABSENT, excerpt
 
 _ROWS_SHOWN_IF_GOOD = 5
 _TRUTHS_KEPT = 4096

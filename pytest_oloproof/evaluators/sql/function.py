@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.evaluators.sql.query import NOT_A_QUERY, Limits, Result, Unreachable, collect
 from pytest_oloproof.evaluators.sql.url import without_secrets
-from pytest_oloproof.values import digest, plain
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.values import digest, plain
 
 _INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|(--[^\n]*|/\*.*?(?:\*/|\Z))""", re.DOTALL)
 _QUERY = re.compile(r"[\s(]*(select|with|values|table|from)\b", re.IGNORECASE)

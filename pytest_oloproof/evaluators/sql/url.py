@@ -8,12 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.credentials import expanded
 from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.evaluators.sql.query import Limits, Result, Target, Unreachable
 from pytest_oloproof.evaluators.sql.sandbox import Sandbox
-from pytest_oloproof.values import ABSENT, excerpt, pick
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.values import ABSENT, excerpt, pick
 
 # Not urlsplit: SQLAlchemy lets a password hold a bare / ? or #.
 _URL = re.compile(

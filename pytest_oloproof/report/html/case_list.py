@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pytest_oloproof.case import Case
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.rating import Rating
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.rating import Rating
+from pytest_oloproof.model.run import Result
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.report.cases import word_for
-from pytest_oloproof.results import Result
-from pytest_oloproof.values import compact
 
 MOST_ROWS, MOST_BYTES = 20_000, 24_000_000
 _TEXT_BYTES, _TABLE_BYTES = 10_000_000, 8_000_000

@@ -11,9 +11,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from pytest_oloproof.gate.rules import failures
+from pytest_oloproof.model.values import compact
 from pytest_oloproof.report import advice, numbers, usage
 from pytest_oloproof.report.html import charts
-from pytest_oloproof.values import compact
 
 
 class Pages:

@@ -1,0 +1,1 @@
+"""Calling the system under test: scheduling, limits, retries and budgets."""

@@ -1,0 +1,91 @@
+"""The plan: every case that should come back, with the criteria that apply to it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pytest_oloproof.config.suite import Suite
+from pytest_oloproof.errors import shown_path
+from pytest_oloproof.evaluators.code import BodyEvaluator
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.run import Criterion, SuiteRun
+from pytest_oloproof.model.values import plain
+
+
+def planned(suites: Iterable[Suite], folder: Path) -> dict[str, SuiteRun]:
+    """By name. Tests of one module that give the same name pool their cases."""
+    pools: dict[str, list[Suite]] = defaultdict(list)
+    for suite in suites:
+        pools[suite.name].append(suite)
+    return {name: _pooled(pool, folder) for name, pool in pools.items()}
+
+
+def _pooled(pool: Sequence[Suite], folder: Path) -> SuiteRun:
+    first = pool[0]
+    cases: dict[str, Case] = {}
+    for suite in pool:
+        _check_fits(suite, first, cases)
+        cases |= {case.id: case if suite.dataset else plain_case(case) for case in suite.cases}
+    metrics = {metric.id: metric.model_dump() for suite in pool for metric in suite.options.metrics}
+    systems = dict.fromkeys(suite.system.title for suite in pool if suite.system)
+    return SuiteRun(
+        name=first.name,
+        source=Path(os.path.relpath(first.source, folder)).as_posix(),
+        cases=tuple(cases.values()),
+        criteria=_criteria(pool),
+        replicates=first.options.replicates,
+        metrics=tuple(metrics.values()),
+        slices=tuple(dict.fromkeys(key for suite in pool for key in suite.options.slices)),
+        datasets=tuple(s.dataset.model_dump(exclude_unset=True) for s in pool if s.dataset),
+        system=", ".join(systems) or None,
+        retention_days=min(suite.options.retention_days for suite in pool),
+    )
+
+
+def _check_fits(suite: Suite, first: Suite, cases: dict[str, Case]) -> None:
+    if suite.source != first.source:
+        problem = (
+            f"`{suite.name}` is also a suite in {shown_path(first.source)}, and a suite never "
+            "spans files; rename one of them"
+        )
+        key = "project" if "project" in suite.declaration.data else "suite"
+        raise suite.declaration.error((key,), problem)
+    if suite.options.replicates != first.options.replicates:
+        raise suite.declaration.error(("replicates",), f"differs within the suite `{suite.name}`")
+    if twice := next((case.id for case in suite.cases if case.id in cases), None):
+        problem = (
+            f"another test of the suite `{suite.name}` also has the case `{twice}`; "
+            "request all of its evaluators in one test"
+        )
+        raise suite.declaration.error(("suite",), problem)
+
+
+def _criteria(pool: Sequence[Suite]) -> tuple[Criterion, ...]:
+    criteria = []
+    for name in dict.fromkeys(name for suite in pool for name in suite.evaluators):
+        judged = [suite for suite in pool if name in suite.evaluators]
+        evaluator = judged[0].evaluators[name]
+        definitions = [suite.evaluators[name].definition() for suite in judged]
+        definition = definitions[0]
+        if all(each["type"] == BodyEvaluator.type for each in definitions):
+            sources = sorted({each["source"] for each in definitions if "source" in each})
+            definition = definition | {"source": sources}
+        elif any(each != definition for each in definitions):
+            problem = f"two different evaluators are named `{name}` in `{judged[0].name}`"
+            raise judged[-1].declaration.error(("suite",), problem)
+        some = tuple(case.id for suite in judged for case in suite.cases)
+        case_ids = some if len(judged) < len(pool) else None
+        criteria.append(Criterion(name, definition, evaluator.score_range, case_ids))
+    return tuple(criteria)
+
+
+def plain_case(case: Case) -> Case:
+    """Inline cases may hold any Python object."""
+    return Case(
+        id=case.id,
+        group_id=case.group_id,
+        input=plain(case.input),
+        expected=plain(case.expected),
+        metadata=plain(case.metadata),
+    )

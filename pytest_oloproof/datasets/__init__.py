@@ -1,0 +1,1 @@
+"""Reading and editing files of cases, recorded outputs and labels."""

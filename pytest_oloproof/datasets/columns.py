@@ -1,0 +1,100 @@
+"""Which columns of a data set hold which part of a case."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, Final
+
+from pydantic import Field, model_validator
+
+from pytest_oloproof.datasets.row import Source, find_column, find_source
+from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.files.strict import StrictModel
+from pytest_oloproof.model.values import column_key
+
+ROLES: Final = ("input", "expected", "id", "group_id")
+_LOOKALIKES: Final = {
+    "expected": ("expect", "expectedoutput", "expectedanswer", "expectedresponse", "groundtruth"),
+    "group_id": ("group", "clusterid", "conversationid", "sessionid", "threadid"),
+}
+
+
+class DatasetSpec(StrictModel):
+    """A file of cases, and the columns that hold their parts where the names differ."""
+
+    path: str = Field(min_length=1)
+    input: str | list[str] | None = Field(None, min_length=1)
+    expected: str | list[str] | None = Field(None, min_length=1)
+    id: str | None = Field(None, min_length=1)
+    group_id: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, data: Any) -> Any:
+        return {"path": data} if isinstance(data, str) else data
+
+    def names(self, role: str) -> list[str]:
+        """The columns that should hold this part of a case."""
+        mapped = getattr(self, role) or role
+        return [mapped] if isinstance(mapped, str) else mapped
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """What the columns of one row mean. A part that the row lacks has an empty source."""
+
+    input: Source
+    expected: Source
+    id: Source
+    group_id: Source
+    metadata: Source
+    others: tuple[str, ...]
+
+
+def lay_out(spec: DatasetSpec, columns: Sequence[str]) -> Layout:
+    mapped = {role: _source(spec, role, columns) for role in ROLES if getattr(spec, role)}
+    free = _without(columns, mapped)
+    sources = {role: _source(spec, role, free) for role in ROLES if role not in mapped}
+    sources["metadata"] = find_source(free, "metadata")
+    layout = Layout(**mapped, **sources, others=_without(free, sources))
+    if not layout.input:
+        problem = f"no column is named `{spec.names('input')[0]}`; this row has {listing(columns)}"
+        raise ConfigError(f"{problem}. Name the column with `dataset: {{path: …, input: …}}`")
+    for role in _LOOKALIKES:
+        if not getattr(layout, role):
+            _refuse_lookalike(spec, role, layout.others)
+    return layout
+
+
+def _source(spec: DatasetSpec, role: str, columns: Sequence[str]) -> Source:
+    names = spec.names(role)
+    if isinstance(getattr(spec, role), list):
+        return {(name,): column for name in names if (column := find_column(columns, name))}
+    if role in {"input", "expected"}:
+        return find_source(columns, names[0])
+    if role == "id" and "id" not in spec.model_fields_set:
+        names = ["id", "case_id"]
+    return {(): column} if (column := find_column(columns, *names)) else {}
+
+
+def _without(columns: Sequence[str], sources: dict[str, Source]) -> tuple[str, ...]:
+    used = {column for source in sources.values() for column in source.values()}
+    return tuple(column for column in columns if column not in used)
+
+
+def _refuse_lookalike(spec: DatasetSpec, role: str, others: Sequence[str]) -> None:
+    """Read as metadata, a misspelt column would change the verdict without a word."""
+    mapped = getattr(spec, role)
+    if not mapped and role in spec.model_fields_set:
+        return
+    keys = [column_key(name) for name in spec.names(role)]
+    for column in others:
+        key = column_key(column.partition(".")[0])
+        if get_close_matches(key, keys, cutoff=0.8) or (not mapped and key in _LOOKALIKES[role]):
+            problem = f"this looks like `{spec.names(role)[0]}`, which the row lacks. Rename it"
+            if not mapped:
+                problem += (
+                    f", or under `dataset` write `{role}: {column}`"
+                    f" (or `{role}: null` to keep it as metadata)"
+                )
+            raise ConfigError(problem, key=column)

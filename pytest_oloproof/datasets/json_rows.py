@@ -1,0 +1,108 @@
+"""Rows of JSON: one after another, or in a list."""
+
+import json
+import math
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any, Final
+
+from pytest_oloproof.datasets.row import Row
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.files.text import MAX_NESTING, MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG
+
+# Joining files leaves byte-order marks between rows.
+_GAP: Final = re.compile(r"[\s\ufeff]*(?:,\s*)?")
+_SURROGATE: Final = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = {sys.intern(key): item for key, item in pairs}  # every row repeats them
+    if len(value) < len(pairs):
+        raise ConfigError("given twice", key=Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return value
+
+
+def _number(text: str) -> float | None:
+    if text == "NaN":
+        return None  # how Python and pandas write a missing value
+    if math.isinf(number := float(text)):
+        raise ConfigError("a number is infinite, or too large to hold")
+    return number
+
+
+_decode: Final = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_number, parse_constant=_number
+).raw_decode
+
+
+def decode_json(text: str, start: int = 0) -> tuple[Any, int]:
+    """The value at `start` and its end. Bad syntax is a JSONDecodeError."""
+    try:
+        value, end = _decode(text, start)
+    except RecursionError:
+        raise ConfigError(TOO_DEEP) from None
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        raise ConfigError("an integer has too many digits: put it in quotes") from None
+    written = text[start:end]
+    if len(written) > MAX_ROW_CHARACTERS:
+        raise ConfigError(TOO_LONG)
+    if len(written) > 2 * MAX_NESTING and written.count("[") + written.count("{") > MAX_NESTING:
+        _check_nesting(value)
+    if "\\" in written and _SURROGATE.search(written):
+        try:
+            json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError as error:
+            half = ascii(error.object[error.start]).strip("'")
+            raise ConfigError(f"`{half}` is half of a character (a lone surrogate)") from None
+    return value, end
+
+
+def _check_nesting(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        parts = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for part in parts for item in part if isinstance(item, dict | list)]
+    if level:
+        raise ConfigError(TOO_DEEP)
+
+
+def json_rows(text: str, path: Path) -> tuple[list[Row], bool]:
+    """The rows, and whether they are written as a list."""
+    at = len(text) - len(text.lstrip())
+    if listed := text.startswith("[", at):
+        at += 1
+    rows: list[Row] = []
+    # Decoding from a window keeps a huge row from being built before it is refused.
+    window, offset, line, counted = text[: 2 * MAX_ROW_CHARACTERS], 0, 1, 0
+    while gap := _GAP.match(text, at):
+        at = gap.end()
+        line, counted = line + text.count("\n", counted, at), at
+        if not text.startswith("{", at):
+            break
+        if at - offset >= MAX_ROW_CHARACTERS:
+            window, offset = text[at : at + 2 * MAX_ROW_CHARACTERS], at
+        try:
+            fields, end = decode_json(window, at - offset)
+        except ConfigError as error:
+            raise ConfigError(error.problem, file=path, line=line, key=error.key) from None
+        except json.JSONDecodeError as error:
+            stop = len(window) if error.msg.startswith("Unterminated") else error.pos
+            if offset + stop - at > MAX_ROW_CHARACTERS:
+                raise ConfigError(TOO_LONG, file=path, line=line) from None
+            error = json.JSONDecodeError(error.msg, text, offset + error.pos)
+            cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+            raise ConfigError(f"not valid JSON: {cause}", file=path, line=line) from None
+        rows.append(Row(fields, line, at, offset + end))
+        at = offset + end
+    if (rest := text[at:].rstrip()) != ("]" if listed else ""):
+        problem = f'a row is a JSON object, {{"column": …}}, but this starts with `{rest[:3]}`'
+        if listed and rest[:1] in "]":
+            problem = (
+                "there is more after the list's `]`" if rest else "the list has no closing `]`"
+            )
+        raise ConfigError(problem, file=path, line=line)
+    return rows, listed

@@ -1,0 +1,140 @@
+"""Data sets: from the rows of a file to cases with ids."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Final
+
+from pytest_oloproof.datasets.cell import BLANK
+from pytest_oloproof.datasets.columns import ROLES, DatasetSpec, Layout, lay_out
+from pytest_oloproof.datasets.row import Row, gather, identifier
+from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
+from pytest_oloproof.errors import ConfigError, suggestion
+from pytest_oloproof.files.text import read_text
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.values import column_key, digest, plain
+
+__all__ = ["DatasetSpec", "cases_of", "identified", "load_dataset"]
+
+_OPENS_JSON: Final = re.compile(r"\s*[{\[]")
+
+
+def load_dataset(spec: DatasetSpec, folder: Path) -> tuple[Case, ...]:
+    path = folder / spec.path
+    return cases_of(parse_sheet(read_text(path), path, spec.names("input")), spec)
+
+
+def cases_of(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
+    """One case for each row, in order."""
+    layouts: dict[tuple[str, ...], Layout] = {}
+    cases = []
+    for row in sheet.rows:
+        try:
+            if not (layout := layouts.get(columns := tuple(row.fields))):
+                layout = layouts[columns] = lay_out(spec, columns)
+            cases.append(_case(row, layout, sheet))
+        except ConfigError as error:
+            raise sheet.locate(error, row) from None
+    for layout in layouts.values() if sheet.header else ():
+        _refuse_broken_json(sheet, [*layout.input.values(), *layout.expected.values()])
+    if layouts:
+        _require_mapped(spec, {column for columns in layouts for column in columns}, sheet.path)
+    return identified(cases, sheet.path)
+
+
+def identified(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
+    """The cases, each with an id of its own. Ids and group ids become text."""
+    result: list[Case] = []
+    written: dict[str, Case] = {}
+    unnamed: dict[str, list[int]] = defaultdict(list)
+    for case in cases:
+        group = case.group_id
+        if type(case.id) is not str or group == "" or not (group is None or type(group) is str):
+            case = _with_id(case, "" if case.id is None else str(plain(case.id)))
+        if not case.id:
+            unnamed[digest(plain(case.input), case.group_id)[:12]].append(len(result))
+        elif first := written.get(case.id):
+            lines = f", on lines {first.line} and {case.line}" if case.line else ""
+            problem = f"`{case.id}` is given twice{lines}"
+            raise ConfigError(problem, file=file, line=case.line, key="id")
+        else:
+            written[case.id] = case
+        result.append(case)
+    if not result:
+        raise ConfigError("the data set has no cases", file=file)
+    for stem, twins in unnamed.items():
+        if len(twins) > 1:
+            twins.sort(key=lambda index: _rank(result[index]))
+        name, number = stem, 1
+        for index in twins:
+            while name in written:
+                number += 1
+                name = f"{stem}-{number}"
+            written[name] = result[index] = _with_id(result[index], name)
+    return tuple(result)
+
+
+def _rank(case: Case) -> tuple[str, str]:
+    # Metadata first, so that new ground truth renumbers as few rows as it can.
+    return digest(plain(case.metadata)), digest(plain(case.expected))
+
+
+def _with_id(case: Case, case_id: str) -> Case:
+    return Case(
+        input=case.input,
+        expected=case.expected,
+        id=case_id,
+        group_id=None if case.group_id is None else str(plain(case.group_id)) or None,
+        metadata=case.metadata,
+        line=case.line,
+    )
+
+
+def _case(row: Row, layout: Layout, sheet: Sheet) -> Case:
+    fields = row.fields
+    if (given := gather(fields, layout.input, keep_blanks=True)) is None:
+        raise ConfigError("this row has no input", key=next(iter(layout.input.values())))
+    expected = gather(fields, layout.expected) if layout.expected else None
+    metadata = gather(fields, layout.metadata) if layout.metadata else None
+    if metadata is None:
+        metadata = {}
+    elif not isinstance(metadata, dict):
+        raise ConfigError('must be an object, such as {"lang": "en"}', key="metadata")
+    if layout.others:
+        others = {name: fields[name] for name in layout.others if fields[name] is not BLANK}
+        if twice := others.keys() & metadata.keys():
+            raise ConfigError("given both as a column and in `metadata`", key=min(twice))
+        metadata = metadata | others
+    if sheet.header or sheet.tree:
+        given, metadata = plain(given), plain(metadata)
+        expected = plain(expected) if sheet.tree else expected
+    group = identifier(fields[layout.group_id[()]], "group_id") if layout.group_id else None
+    return Case(
+        input=given,
+        expected=expected,
+        id=identifier(fields[layout.id[()]], "id") if layout.id else "",
+        group_id=group or None,
+        metadata=metadata,
+        line=row.line,
+    )
+
+
+def _require_mapped(spec: DatasetSpec, columns: set[str], file: Path) -> None:
+    keys = {column_key(name) for column in columns for name in (column, column.partition(".")[0])}
+    for role in ROLES:
+        for name in spec.names(role) if getattr(spec, role) else ():
+            if column_key(name) not in keys:
+                problem = f"no column is named `{name}`; {suggestion(name, columns)}"
+                raise ConfigError(problem, file=file, key=f"dataset.{role}")
+
+
+def _refuse_broken_json(sheet: Sheet, columns: list[str]) -> None:
+    """A cell that only starts like JSON is text, unless its column is mostly JSON."""
+    for column in columns:
+        texts = [row for row in sheet.rows if isinstance(row.fields[column], str)]
+        if len(sheet.rows) - len(texts) >= sum(row.fields[column] is not BLANK for row in texts):
+            for row in texts:
+                if _OPENS_JSON.match(row.fields[column]):
+                    problem = "this cell is not valid JSON, as the others in its column are"
+                    raise ConfigError(problem, file=sheet.path, line=row.line, key=column)

@@ -1,0 +1,83 @@
+"""Outputs that were made elsewhere, by case and replicate."""
+
+import re
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from typing import Any, Final
+
+from pytest_oloproof.datasets.row import Source, find_column, find_source, gather, identifier
+from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
+from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.files.text import read_text
+from pytest_oloproof.model.values import ABSENT, column_key, plain
+
+MAX_REPLICATE: Final = 1_000
+_ID_COLUMNS: Final = ("case_id", "id")
+
+
+def load_recorded(path: Path) -> dict[str, list[Any]]:
+    """Each case's outputs in the order of their replicates, with ABSENT for a gap."""
+    sheet, ids = read_by_case(path)
+    columns_of = cache(_columns)
+    names = {column for row in sheet.rows for column in row.fields}
+    wrapped = any(column_key(name.partition(".")[0]) == "output" for name in names)
+    found: dict[str, dict[int, Any]] = defaultdict(dict)
+    lines: dict[tuple[str, int], int] = {}
+    for case_id, row in zip(ids, sheet.rows, strict=True):
+        try:
+            numbered, output, own = columns_of(tuple(row.fields))
+            replicate = _replicate(row.fields[numbered]) if numbered else 0
+        except ConfigError as error:
+            raise sheet.locate(error, row) from None
+        if first := lines.get((case_id, replicate)):
+            problem = f"`{case_id}` is given twice, on lines {first} and {row.line}"
+            advice = "" if numbered else "; number repeats in a `replicate` column"
+            raise ConfigError(problem + advice, file=path, line=row.line, key="id")
+        lines[case_id, replicate] = row.line
+        # Where other rows have `output`, a row without it records a failure, not an output.
+        source = output if wrapped else own
+        value = gather(row.fields, source)
+        if value is None and (sheet.header or not source):
+            value = ABSENT
+        found[case_id][replicate] = plain(value) if sheet.tree and source else value
+    if all(value is ABSENT for outputs in found.values() for value in outputs.values()):
+        raise ConfigError("no row has an output", file=path)
+    start = min(1, *(replicate for _, replicate in lines))
+    return {
+        case_id: [outputs.get(replicate, ABSENT) for replicate in range(start, max(outputs) + 1)]
+        for case_id, outputs in found.items()
+    }
+
+
+def read_by_case(path: Path) -> tuple[Sheet, list[str]]:
+    """A file whose rows each name a case, and the id on each row."""
+    sheet = parse_sheet(read_text(path), path, _ID_COLUMNS[::-1])
+    if not sheet.rows:
+        raise ConfigError("the file has no rows", file=path)
+    id_column = cache(lambda columns: find_column(columns, *_ID_COLUMNS))
+    ids = []
+    for row in sheet.rows:
+        try:
+            column = id_column(tuple(row.fields))
+            if not column or not (case_id := identifier(row.fields[column], column)):
+                raise ConfigError(f"this row has no `id`; its columns are {listing(row.fields)}")
+        except ConfigError as error:
+            raise sheet.locate(error, row) from None
+        ids.append(case_id)
+    return sheet, ids
+
+
+def _columns(columns: tuple[str, ...]) -> tuple[str | None, Source, Source]:
+    """The `replicate` column, the source of `output`, and that of the output's own fields."""
+    numbered = find_column(columns, "replicate")
+    keys = {numbered, find_column(columns, *_ID_COLUMNS)}
+    own: Source = {(column,): column for column in columns if column not in keys}
+    return numbered, find_source(columns, "output"), own
+
+
+def _replicate(value: Any) -> int:
+    match = re.fullmatch(r"([0-9]{1,9})(\.0+)?", str(value))
+    if not match or int(match[1]) > MAX_REPLICATE:
+        raise ConfigError(f"must be a whole number from 0 to {MAX_REPLICATE:,}", key="replicate")
+    return int(match[1])

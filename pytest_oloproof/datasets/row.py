@@ -1,0 +1,78 @@
+"""A row of a file, and how its columns are found by name."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from unicodedata import normalize
+
+from pytest_oloproof.datasets.cell import BLANK
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.files.text import MAX_NESTING, TOO_DEEP
+from pytest_oloproof.model.values import column_key
+
+# Where a value is written: the column of each part of it, by path. The path () is the whole value.
+Source = dict[tuple[str, ...], str]
+
+
+@dataclass(slots=True)
+class Row:
+    fields: dict[str, Any]
+    line: int
+    start: int  # offsets in the file's text
+    end: int
+
+
+def find_column(columns: Iterable[str], *names: str) -> str | None:
+    """The column that has the first of these names, however it is spelt."""
+    for name in names:
+        found = [column for column in columns if column_key(column) == column_key(name)]
+        if len(found) > 1:
+            raise ConfigError(f"`{found[0]}` and `{found[1]}` are both the column `{name}`")
+        if found:
+            return found[0]
+    return None
+
+
+def find_source(columns: Iterable[str], name: str) -> Source:
+    """The column `name`, or the columns `name.a`, `name.b.c` that hold its parts."""
+    source: Source = {(): whole} if (whole := find_column(columns, name)) else {}
+    for column in columns:
+        head, *path = (step.strip() for step in column.split("."))
+        if path and all(path) and column_key(head) == column_key(name):
+            if len(path) > MAX_NESTING:
+                raise ConfigError(TOO_DEEP)
+            if source.setdefault(tuple(path), column) != column:
+                raise ConfigError(f"the column `{column}` is given twice")
+    for steps, column in source.items():
+        for length in range(len(steps)):
+            if outer := source.get(steps[:length]):
+                raise ConfigError(f"the columns `{outer}` and `{column}` overlap: keep one")
+    return source
+
+
+def gather(fields: Mapping[str, Any], source: Source, keep_blanks: bool = False) -> Any:
+    """The value that these columns hold, or None if they are all blank."""
+    if () in source:
+        value = fields[source[()]]
+        return None if value is BLANK else value
+    if all(fields[column] is BLANK for column in source.values()):
+        return None
+    whole: dict[str, Any] = {}
+    for path, column in source.items():
+        if keep_blanks or fields[column] is not BLANK:
+            part = whole
+            for step in path[:-1]:
+                part = part.setdefault(step, {})
+            part[path[-1]] = fields[column]
+    return whole
+
+
+def identifier(value: Any, column: str) -> str:
+    """An id as text, which is empty if there is none."""
+    if type(value) is not str:
+        if isinstance(value, dict | list):
+            raise ConfigError("must be text or a number", key=column)
+        if type(value) is float and value.is_integer():
+            value = int(value)  # pandas writes 12 as 12.0 in a column that has gaps
+        value = "" if value is None else str(value)
+    return normalize("NFC", value.strip())

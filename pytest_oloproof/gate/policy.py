@@ -1,0 +1,145 @@
+"""The release policy, `release.yaml`."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PrivateAttr, field_validator, model_validator
+
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.files.document import Document
+from pytest_oloproof.files.strict import StrictModel
+
+State = Literal["PASS", "FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
+Setback = Literal["FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
+Kind = Literal[
+    "interval_threshold", "observed_count", "non_inferiority", "superiority", "equivalence"
+]
+
+_OWN_KEYS: dict[Kind, set[str]] = {
+    "interval_threshold": {"min", "max"},
+    "observed_count": {"max_failures"},
+    "non_inferiority": {"margin", "direction"},
+    "superiority": {"direction"},
+    "equivalence": {"margin"},
+}
+_THEIR_KEYS = ("maximum_evaluator_bias", "minimum_simulated_user_realism")
+
+
+def slice_of(scope: str) -> tuple[str, str]:
+    """The key and the value in a scope such as `slice/metadata.lang=en`."""
+    key, _, value = scope.removeprefix("slice/").partition("=")
+    return key, value
+
+
+class Rule(StrictModel):
+    id: str = Field(min_length=1)
+    metric: str
+    kind: Kind = "interval_threshold"
+    suite: str | None = None
+    scope: str | None = None
+    min: float | None = None
+    max: float | None = None
+    max_failures: int | None = Field(default=None, ge=0)
+    margin: float | None = Field(default=None, ge=0)
+    direction: Literal["min", "max"] | None = None
+    max_missing_fraction: float | None = Field(default=None, ge=0, le=1)
+    requires_manual_review: bool = False
+
+    @field_validator("scope")
+    @classmethod
+    def _is_a_slice(cls, scope: str | None) -> str | None:
+        if scope is not None and not re.match(r"slice/metadata\.[^=]+=", scope):
+            raise ValueError("must be like `slice/metadata.lang=en`")
+        return scope
+
+    @field_validator("min", "max", "max_failures", "margin", "max_missing_fraction", mode="before")
+    @classmethod
+    def _is_no_truth_value(cls, number: Any) -> Any:
+        if isinstance(number, bool):  # or `min: no` would be a floor of 0
+            raise ValueError("must be a number")
+        return number
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        given = {
+            key for keys in _OWN_KEYS.values() for key in keys if getattr(self, key) is not None
+        }
+        if strays := sorted(given - _OWN_KEYS[self.kind]):
+            fitting = " or ".join(kind for kind, keys in _OWN_KEYS.items() if strays[0] in keys)
+            raise ValueError(f"`{strays[0]}` needs `kind: {fitting}`")
+        if self.kind == "interval_threshold":
+            if len(given) != 1:
+                raise ValueError("give either `min` or `max`; for both, write two rules")
+        elif lacking := _OWN_KEYS[self.kind] - given - {"direction"}:
+            raise ValueError(f"`kind: {self.kind}` needs `{lacking.pop()}`")
+        return self
+
+    @property
+    def compares(self) -> bool:
+        return self.kind not in ("interval_threshold", "observed_count")
+
+    @property
+    def wants_less(self) -> bool:
+        return self.max is not None or self.direction == "max"
+
+
+class Policy(StrictModel):
+    version: int = Field(default=1, ge=1, le=1)
+    confidence_level: float = Field(default=0.95, ge=0.5, lt=1)
+    rules: list[Rule] = Field(min_length=1)
+    block_on: list[Setback] | None = None
+    warn_on: list[Setback] = []
+    block_on_partial_run: bool = True
+    allow_approximate_methods: bool = False
+    min_clusters: int = Field(default=20, ge=10)
+    cluster_weighting: Literal["case", "group"] = "case"
+    cluster_method: Literal["dirichlet", "bootstrap"] = "dirichlet"
+    difference_method: Literal["dirichlet", "betting", "bounded_paired_difference@1"] = "dirichlet"
+    early_stopping: bool = False
+    early_stopping_seed: int = 0
+    require_validated_evaluators: bool = True
+    minimum_evaluator_agreement: float = Field(default=0.70, ge=0, le=1)
+
+    _document: Document | None = PrivateAttr(None)
+    _written: list[Rule] = PrivateAttr(default_factory=list)
+
+    @field_validator("block_on", "warn_on", mode="before")
+    @classmethod
+    def _any_case(cls, states: Any) -> Any:
+        return [str(state).upper() for state in states] if isinstance(states, list) else states
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        document = Document.read(path)
+        policy = document.validate(cls, unsupported=_THEIR_KEYS)
+        policy._document, policy._written = document, policy.rules
+        if both := set(policy.block_on or ()) & set(policy.warn_on):
+            raise document.error(("warn_on",), f"{min(both)} is also in `block_on`")
+        for position, rule in enumerate(policy.rules):
+            if any(earlier.id == rule.id for earlier in policy.rules[:position]):
+                raise document.error(("rules", position, "id"), f"`{rule.id}` is given twice")
+        return policy
+
+    @classmethod
+    def without_rules(cls) -> Self:
+        """The default methods, for a run that nothing gates."""
+        return cls.model_construct(rules=[])
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any] | None) -> Self:
+        return cls.model_validate(stored) if stored else cls.without_rules()
+
+    def comparisons_only(self) -> Self:
+        return self.model_copy(update={"rules": [rule for rule in self.rules if rule.compares]})
+
+    def blocks(self, state: State) -> bool:
+        if self.block_on is None:
+            return state != "PASS" and state not in self.warn_on
+        return state in self.block_on
+
+    def error(self, rule: Rule, key: str, problem: str) -> ConfigError:
+        if self._document is None:
+            return ConfigError(problem, key=f"rule {rule.id}")
+        return self._document.error(("rules", self._written.index(rule), key), problem)

@@ -1,0 +1,24 @@
+"""The hooks that a conftest.py or another plugin may implement."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    import pytest
+
+    from pytest_oloproof.evaluators.base import Evaluator
+
+hookspec = pluggy.HookspecMarker("pytest")
+
+
+@hookspec
+def pytest_oloproof_evaluators() -> list[type[Evaluator]] | None:
+    """Return evaluator classes, which suite files can then name by their `type`."""
+
+
+@hookspec
+def pytest_oloproof_verdict(config: pytest.Config, report: dict[str, Any]) -> None:
+    """Hear the verdict, as the JSON report. Called once, also under xdist."""

@@ -1,0 +1,34 @@
+"""A case: one input for the system, and what should come of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_oloproof.model.values import ABSENT, as_text, column_key, pick, plain
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Case:
+    """Cases that share a `group_id` are one piece of evidence, such as one conversation."""
+
+    input: Any = None
+    expected: Any = None
+    id: str = ""  # derived from the content when left empty
+    group_id: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    line: int | None = field(default=None, compare=False, repr=False)  # in the data set
+
+    @property
+    def unit(self) -> tuple[bool, str]:
+        """The same for all cases that are one piece of evidence."""
+        return (False, self.id) if self.group_id is None else (True, self.group_id)
+
+    def slice_value(self, key: str) -> str | None:
+        """The slice that this case is in, for a key such as `metadata.lang`."""
+        name = key.removeprefix("metadata.")
+        if (value := pick(self.metadata, name)) is ABSENT:
+            spelt = (each for each in self.metadata if column_key(each) == column_key(name))
+            value = self.metadata.get(next(spelt, name))
+        if value is None:
+            return None
+        return ", ".join(as_text(plain(value)).splitlines())

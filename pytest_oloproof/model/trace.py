@@ -1,0 +1,51 @@
+"""The trace of a call: every request that it made to a model, in one form for all providers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """What one model request used. The cost is None until a provider or a price gives it."""
+
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCall:
+    """A model's request to run a tool. Arguments that are not valid JSON stay text."""
+
+    name: str
+    arguments: Any = None
+    id: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message:
+    """One message of a conversation with a model."""
+
+    role: str  # system, user, assistant or tool
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None  # the call that a tool's result answers
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelRequest:
+    """One request to a model, and what came of it."""
+
+    host: str
+    model: str | None = None
+    is_chat: bool = True  # False for embeddings
+    messages: tuple[Message, ...] = ()  # empty once they have expired, and in most saved runs
+    reply: Message | None = None
+    error: str | None = None
+    usage: Usage | None = None
+    latency_ms: float = 0  # of a replayed request, the time that it first took
+    replayed: bool = False
+
+
+Trace = tuple[ModelRequest, ...]

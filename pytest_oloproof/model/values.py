@@ -1,0 +1,96 @@
+"""Users' values as plain JSON data: converting, comparing by digest, and reaching inside."""
+
+import dataclasses
+import enum
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, Final
+from unicodedata import normalize
+
+ABSENT: Final = object()
+_SCALARS: Final = frozenset({str, int, bool, type(None)})
+_canonical: Final = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+compact: Final = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def plain(value: Any, other: Callable[[Any], Any] = str) -> Any:
+    """A copy made of JSON types alone, so that a fresh output and a cached one are equal."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return {str(plain(key)): plain(item, other) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, other) for item in value]
+    if isinstance(value, enum.Enum):
+        return plain(value.value, other)
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, set | frozenset):
+        return sorted((plain(item, other) for item in value), key=_canonical)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = dataclasses.fields(value)
+        return {each.name: plain(getattr(value, each.name), other) for each in fields}
+    if hasattr(value, "model_dump"):
+        return plain(value.model_dump(), other)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist(), other)
+    return int(value) if isinstance(value, int) else other(value)
+
+
+def digest(*values: Any) -> str:
+    """A fingerprint of JSON data that ignores the order of keys."""
+    return hashlib.sha256(_canonical(values).encode()).hexdigest()[:32]
+
+
+def pick(value: Any, path: str | None) -> Any:
+    """What stands at a dotted path such as `choices.0.label`, or ABSENT."""
+    if path is None:
+        return value
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    for step in path.split("."):
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return ABSENT
+    return value
+
+
+def column_key(name: str) -> str:
+    """What `group_id`, `groupId` and `Group ID` have in common."""
+    return re.sub(r"[\s_\-\ufeff]+", "", normalize("NFC", name)).casefold() or name
+
+
+def excerpt(value: Any, width: int = 60) -> str:
+    """The value as one short line of JSON."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def as_text(value: Any) -> str:
+    """Text as it is; of anything else, the strings and numbers in it, a line each."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return "\n".join(map(as_text, value))
+    return excerpt(value, width=10**9)
+
+
+def printable(text: str) -> str:
+    """One line that can steer no terminal and break no encoder."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

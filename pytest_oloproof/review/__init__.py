@@ -1,0 +1,1 @@
+"""What people do to a stored run: ratings, samples and ground truth."""

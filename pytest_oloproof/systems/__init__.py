@@ -1,1 +1,0 @@
-"""Calling what is under test, and knowing when an earlier call still holds."""

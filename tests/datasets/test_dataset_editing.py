@@ -1,0 +1,185 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from pytest_oloproof.datasets import editing
+from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
+from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.model.case import Case
+
+# The text before row b, row b, the text after it; then b updated, and a new row.
+FILES = {
+    "a.jsonl": (
+        '{ "id":"a", "input":"\\u00e9😀", "n":1.10 }\n\n',
+        '{"id":"b","input":"y"}\n',
+        '{"id":"c","input":"z"}',
+        '{"id": "b", "input": "y", "expected": "nö"}\n',
+        '\n{"id": "d", "input": "w"}',
+    ),
+    "a.csv": (
+        'Title\nID;Input;Expected\n"a"; 😀 ;"1\n2"\n;;\n',
+        'b;"y";old\n',
+        "c;z;",
+        "b;y;nö\n",
+        "\nd;w;",
+    ),
+    "a.tsv": ("id\tinput\texpected\na\tx\t\n", "b\ty\t\n", "c\tz\t", "b\ty\tnö\n", "\nd\tw\t"),
+    "a.yaml": (
+        "# top\n  - {id: a, input: '😀'}  # one\n\n",
+        "  - id: b  # two\n    expected: |\n      old\n\n    input: y\n",
+        "  # three\n  -\n    id: c\n    input: z  # last",
+        '  - id: b  # two\n    expected: "nö"\n\n    input: y\n',
+        '\n  - id: "d"\n    input: "w"',
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_every_other_byte_stays(save, name, mark, newline, ending):
+    def content(*parts):
+        return "".join([mark, *parts, ending]).replace("\n", newline).encode()
+
+    before, row, after, updated, added = FILES[name]
+    path, spec = save(name, content(before, row, after)), DatasetSpec(path=name)
+    update_cases(spec, path.parent, {"b": {"expected": "nö"}})
+    assert path.read_bytes() == content(before, updated, after)
+    add_cases(spec, path.parent, [Case(id="d", input="w")])
+    assert path.read_bytes() == content(before, updated, after, added)
+    remove_cases(spec, path.parent, ["b"])
+    assert path.read_bytes() == content(before, after, added)
+
+
+def test_a_json_list_keeps_its_indentation(save):
+    def content(*ids):
+        rows = (f'\t{{\n\t\t"id": "{name}",\n\t\t"input": {value}\n\t}}' for name, value in ids)
+        return "[\n" + ",\n".join(rows) + "\n]\n"
+
+    path, spec = save("a.json", content(("a", "1.10"), ("b", 2))), DatasetSpec(path="a.json")
+    update_cases(spec, path.parent, {"b": {"input": 3}})
+    add_cases(spec, path.parent, [Case(id="c", input=4), Case(id="d", input=5)])
+    assert path.read_text() == content(("a", "1.10"), ("b", 3), ("c", 4), ("d", 5))
+    remove_cases(spec, path.parent, ["b", "d"])
+    assert path.read_text() == content(("a", "1.10"), ("c", 4))
+
+
+def test_edits_go_through_the_mapping(save):
+    path = save("a.csv", "Q,DB,Gold.sql,Chat,lang\nwhy,x,old,,en\n")
+    spec = DatasetSpec(path="a.csv", input=["q", "db"], expected="gold", group_id="chat")
+    [case] = load_dataset(spec, path.parent)
+    [saved] = update_cases(spec, path.parent, {case.id: {"expected": {"sql": "a, b"}}})
+    assert saved.id == case.id
+    new = Case(input={"q": "how", "db": "y"}, group_id=7, metadata={"lang": "fr"})
+    assert add_cases(spec, path.parent, [new]) == load_dataset(spec, path.parent)[1:]
+    assert path.read_text() == 'Q,DB,Gold.sql,Chat,lang\nwhy,x,"a, b",,en\nhow,y,,7,fr\n'
+
+
+@pytest.mark.parametrize("text", ["=1+1", "@SUM(A1)", "-- note\nSELECT 1", "+A1"])
+def test_a_spreadsheet_is_given_no_formula(save, text):
+    path = save("a.csv", "id,input,expected\na,x,y\n")
+    [saved] = update_cases(DatasetSpec(path="a.csv"), path.parent, {"a": {"expected": text}})
+    assert saved.expected == text
+    assert f" {text}" in path.read_text()
+
+
+def test_rows_with_one_input_keep_their_ids(save):
+    path, spec = save("a.jsonl", '{"input": "x"}\n' * 4), DatasetSpec(path="a.jsonl")
+    ids = [case.id for case in load_dataset(spec, path.parent)]
+    for case_id in ids:
+        update_cases(spec, path.parent, {case_id: {"expected": case_id}})
+    cases = load_dataset(spec, path.parent)
+    assert [case.id for case in cases] == [case.expected for case in cases] == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "change", "message"),
+    [
+        ("a.csv", "id,input\na,x", {"expected": 1}, "no column `expected`: add one"),
+        ("a.csv", "id,input.q\na,x", {"input": {"r": 1}}, "no column for `input.r`"),
+        ("a.csv", "id,input.q\na,x", {"input": "y"}, "must be an object of q"),
+        ("a.csv", "id,input\na,x", {"input": "[1]"}, r'"\[1]" would be read back as \[1]'),
+        ("a.csv", "id,input\na,x", {"input": "\0"}, "NUL"),
+        ("a.csv", "id,input\nb,x", {"input": "y"}, "no case has the id `a`"),
+        ("a.jsonl", '{"id": "a", "input": 1}', {"input": None}, "has no input"),
+        ("a.jsonl", '{"id": "a", "input": 1}', {"input": "\ud83d"}, "lone surrogate"),
+        ("a.yaml", "- &a {id: a, input: x}\n- {<<: *a, id: b}", {"input": "y"}, "read back"),
+    ],
+)
+def test_an_edit_that_the_file_cannot_hold_changes_nothing(save, name, content, change, message):
+    path = save(name, content)
+    with pytest.raises(ConfigError, match=f"{name}.*{message}.*unchanged"):
+        update_cases(DatasetSpec(path=name), path.parent, {"a": change})
+    assert path.read_text() == content
+
+
+def test_the_data_set_stays_loadable(save):
+    path, spec = save("a.csv", "id,input\na,x"), DatasetSpec(path="a.csv")
+    with pytest.raises(ConfigError, match="`a` is given twice"):
+        add_cases(spec, path.parent, [Case(id="a", input="y")])
+    with pytest.raises(ConfigError, match="no cases"):
+        remove_cases(spec, path.parent, ["a"])
+    assert path.read_text() == "id,input\na,x"
+
+
+def test_a_save_by_an_editor_is_not_overwritten(save, monkeypatch):
+    path, spliced = save("a.csv", "id,input\na,x"), editing.spliced
+    monkeypatch.setattr(
+        editing, "spliced", lambda *args: save("a.csv", "id,input\na,mine") and spliced(*args)
+    )
+    with pytest.raises(ConfigError, match="another program saved"):
+        update_cases(DatasetSpec(path="a.csv"), path.parent, {"a": {"input": "y"}})
+    assert path.read_text() == "id,input\na,mine"
+
+
+WRITER = """
+import os, signal, sys
+from pathlib import Path
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.datasets.loading import DatasetSpec
+from pytest_oloproof.datasets.editing import add_cases
+
+name, count, *fatal = sys.argv[1:]
+sys.addaudithook(lambda event, _: event in fatal and os.kill(os.getpid(), signal.SIGKILL))
+print(flush=True)
+sys.stdin.read()
+for n in range(int(count)):
+    add_cases(DatasetSpec(path="a.csv"), Path(), [Case(id=f"{name}{n}", input="x")])
+    print(f"{name}{n}", flush=True)
+"""
+
+
+def writers(folder, *arguments):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": folder}
+    started = [subprocess.Popen([sys.executable, "-Bc", WRITER, *a], **pipes) for a in arguments]
+    for process in started:
+        process.stdout.readline()
+    for process in started:
+        process.stdin.close()
+    return started
+
+
+def test_writers_at_once_lose_no_row_even_if_one_is_killed(save):
+    folder = save("a.csv", "id,input\nfirst," + "x" * 200_000).parent
+    doomed, *others = writers(folder, ["k", "10000"], ["a", "25"], ["b", "25"])
+    confirmed = {"first", doomed.stdout.readline().strip()}
+    time.sleep(0.02)
+    doomed.kill()
+    for process in [doomed, *others]:
+        with process:
+            confirmed.update(process.stdout.read().split())
+    assert [process.returncode for process in others] == [0, 0]
+    assert confirmed <= {case.id for case in load_dataset(DatasetSpec(path="a.csv"), folder)}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.parametrize("moment", ["os.chmod", "os.rename"])
+def test_a_kill_before_or_after_the_write_leaves_the_file_and_frees_the_lock(save, moment):
+    path = save("a.csv", "id,input\na,x\n")
+    with writers(path.parent, ["k", "1", moment])[0] as process:
+        assert process.wait() == -9
+    add_cases(DatasetSpec(path="a.csv"), path.parent, [Case(id="b", input="y")])
+    assert path.read_text() == "id,input\na,x\nb,y\n"
