@@ -96,6 +96,40 @@ def paired_groups(name, kinds):
     return Population(name, GROUPS, draw, methods)
 
 
+def repeated(name, kinds, group_size=1):
+    """Cases, or groups, whose size is their number of copies. Every copy gets the same result."""
+
+    def draw(random, n):
+        repeats, rates = draw_groups(kinds, random, n)
+        passed = random.random((n, group_size))[repeats] < rates[:, None]
+        groups = np.repeat(range(len(repeats)), group_size)
+        return [Sample(passed.ravel(), groups, repeats=np.repeat(repeats, group_size))]
+
+    return Population(name, GROUPS, draw, methods_for_repeats(kinds, mean_interval))
+
+
+def paired_repeats(name, kinds):
+    """Repeated cases whose level is the chance of being fixed or, if it is negative, broken."""
+
+    def draw(random, n):
+        repeats, levels = draw_groups(kinds, random, n)
+        changed = random.random(n)[repeats] < abs(levels)
+        return Sample(changed & (levels > 0), repeats=repeats), Sample(changed & (levels < 0))
+
+    return Population(name, GROUPS, draw, methods_for_repeats(kinds, difference_interval))
+
+
+def methods_for_repeats(kinds, interval_of):
+    """The truth is the mean over rows. The normal interval takes every copy for new evidence."""
+    truth = weighted_methods(kinds, interval_of)["by case"][1]
+    return {"exact": (bounds_of(interval_of, weighting="group"), truth), "normal": (normal, truth)}
+
+
+def repeated_latencies(random, cases):
+    repeats = np.repeat(range(cases), random.choice([1, 2, 6], cases))
+    return [Sample(random.lognormal(size=cases)[repeats], value_range=LATENCY, repeats=repeats)]
+
+
 def hidden_failures(random, cases):
     passed = random.random(cases) < 0.8
     return np.where(~passed & (random.random(cases) < 0.3), np.nan, passed)
@@ -137,11 +171,14 @@ def at_every_look(interval_of, **options):
 
     def bounds(*samples):
         rows = np.arange(len(samples[0].values))
-        labels = rows if samples[0].groups is None else samples[0].groups
+        groups, repeats = samples[0].groups, samples[0].repeats
+        labels = next(each for each in (repeats, groups, rows) if each is not None)
         _, unit, sizes = np.unique(labels, return_inverse=True, return_counts=True)
 
         def first(units, side):
             ran = unit < units
+            if repeats is not None:
+                return Sample(side.values[ran], repeats=unit[ran], most_repeats=sizes.max())
             return Sample(side.values[ran], unit[ran], largest_group=sizes.max())
 
         intervals = [
@@ -177,6 +214,8 @@ PAIRED_SCORES = Population(
     paired_scores,
     {"exact": (bounds_of(difference_interval), -0.076), "normal": (normal, -0.076)},
 )
+COMMON_DO_WORSE = [(0.6, 1, 0.95), (0.25, 2, 0.9), (0.15, 8, 0.5)]
+REPEATED = repeated("1 to 8 copies of a case, the commoner doing worse", COMMON_DO_WORSE)
 POPULATIONS = [
     SKEWED,
     scores("scores of 0 or 0.9", 0.72, lambda random, n: 0.9 * (random.random(n) < 0.8)),
@@ -200,6 +239,16 @@ POPULATIONS = [
     LARGE_DO_WORSE,
     grouped("groups of 2 or 4, with 3 replicates", [(0.6, 2, 0.95), (0.4, 4, 0.6)], replicates=3),
     paired_groups("paired groups, the larger broken", [(0.7, 2, 0.1), (0.2, 4, 0), (0.1, 6, -1)]),
+    repeated("8 copies of every case", [(1, 8, 0.8)]),
+    REPEATED,
+    repeated("1 to 8 copies of a group of 3", COMMON_DO_WORSE, group_size=3),
+    paired_repeats("paired copies, the commoner broken", [(0.7, 1, 0.1), (0.3, 6, -0.3)]),
+    Population(
+        "p90 of repeated latency",
+        GROUPS,
+        repeated_latencies,
+        {"exact": (bounds_of(quantile_interval, 0.9), P90)},
+    ),
     latencies("p90 of latency", 0.9, P90, lambda random, n: random.lognormal(size=n)),
     latencies(
         "p90 with ties", 0.9, 3, lambda r, n: r.choice([1, 3, 9], n, p=[0.899, 0.002, 0.099])
@@ -222,6 +271,7 @@ POPULATIONS = [
     stopped_early(SKEWED, mean_interval),
     stopped_early(PAIRED_SCORES, difference_interval),
     stopped_early(LARGE_DO_WORSE, mean_interval),
+    stopped_early(REPEATED, mean_interval),
     stopped_early(
         grouped("groups of 3, 3% have 30 and fail", [(0.97, 3, 0.98), (0.03, 30, 0)]), mean_interval
     ),

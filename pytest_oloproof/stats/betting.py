@@ -9,11 +9,14 @@ from .numerics import Floats, logistic, solve
 _STAKES = np.arange(1, 21)[:, None] / 21
 
 
-def lower_bound(values: Floats, sizes: Floats, counts: Floats, error: float) -> float:
-    """The largest mean at which the stakes' average wealth reaches 1 / error. Sizes are equal."""
+def lower_bound(
+    values: Floats, sizes: Floats, counts: Floats, error: float, largest: float
+) -> float:
+    """The largest mean at which the stakes' average wealth reaches 1 / error."""
+    stakes = _STAKES * (sizes / largest)
 
     def shortfall(log_odds: float) -> float:
-        wealth = (counts * np.log1p(_STAKES * (values / logistic(log_odds) - 1))).sum(1)
+        wealth = (counts * np.log1p(stakes * (values / logistic(log_odds) - 1))).sum(1)
         best = float(wealth.max())
         return -math.log(error) - best - math.log(np.exp(wealth - best).mean())
 

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from .numerics import Floats
-from .sample import Layout
+from .sample import Design
 
 Method = Literal["dirichlet", "bootstrap", "betting"]
 
@@ -60,13 +60,13 @@ class Evidence:
 
     _estimate: float | None
     _method: Method
-    _layout: Layout
+    _design: Design
     _lower: Bound
     _negated_upper: Bound
 
     def interval(self, confidence: float = 0.95) -> Interval:
         """The interval whose bounds each err at most (1 − confidence) / 2 of the time."""
-        return self._projected(confidence, len(self._layout.sizes))
+        return self._projected(confidence, len(self._design.sizes))
 
     def units_to_decide(
         self, decided: Callable[[Interval], bool], confidence: float = 0.95
@@ -75,7 +75,7 @@ class Evidence:
 
         None if a million would not.
         """
-        units = len(self._layout.sizes)
+        units = len(self._design.sizes)
         if decided(self.interval(confidence)):
             return units
         return self._fewest(lambda n: decided(self._projected(confidence, n)), above=units)
@@ -104,7 +104,7 @@ class Evidence:
     def _fewest(self, enough: Callable[[int], bool], above: int) -> int | None:
         """The least number of units that is enough, to within half a percent."""
         low, high = above, _MOST_UNITS
-        if not len(self._layout.sizes) or low >= high or not enough(high):
+        if not len(self._design.sizes) or low >= high or not enough(high):
             return None
         while high - low > max(1, low // 200):
             middle = max(low + 1, math.isqrt(low * high))
@@ -113,8 +113,8 @@ class Evidence:
 
     def _projected(self, confidence: float, units: int, luck: float = 0) -> Interval:
         _check_chance("confidence", confidence)
-        layout = self._layout
-        error, scale = (1 - confidence) / 2, units / max(len(layout.sizes), 1)
+        design = self._design
+        error, scale = (1 - confidence) / 2, units / max(len(design.sizes), 1)
         lower = self._lower(error, scale, luck)
         upper = 0.0 - self._negated_upper(error, scale, -luck)  # never −0.0
         return Interval(
@@ -122,10 +122,10 @@ class Evidence:
             float(lower) if math.isfinite(lower) else None,
             float(upper) if math.isfinite(upper) else None,
             self._method,
-            layout.approximate,
+            design.approximate,
             units,
-            units if layout.grouped else None,
-            layout.dropped_missing,
+            units if design.grouped else None,
+            design.dropped_missing,
         )
 
 

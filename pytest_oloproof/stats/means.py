@@ -9,8 +9,8 @@ import numpy as np
 
 from . import betting, bootstrap, dirichlet
 from .evidence import Bound, Evidence, Interval, Method, reweighted
-from .numerics import Flags, Floats, condense
-from .sample import Layout, Sample, UnsupportedStructure, Weighting, lay_out, paired
+from .numerics import Codes, Flags, Floats, condense
+from .sample import Design, Sample, UnsupportedStructure, Weighting, design_of, paired
 
 MeanMethod = Literal["dirichlet", "bootstrap"]
 DifferenceMethod = Literal["dirichlet", "betting"]
@@ -22,11 +22,11 @@ def mean_evidence(
     """The evidence on a pass rate or a mean score."""
     if method not in ("dirichlet", "bootstrap"):
         raise ValueError(f"method must be 'dirichlet' or 'bootstrap', not {method!r}")
-    layout = lay_out(sample, weighting)
+    design = design_of(sample, weighting)
     if method == "bootstrap":
-        _check_resamplable(sample, layout)
-    chosen = method if layout.approximate else "dirichlet"
-    return _evidence(_case_means(sample, layout), sample.value_range, layout, chosen)
+        _check_resamplable(sample, design)
+    chosen = method if design.approximate else "dirichlet"
+    return _evidence(_case_means(sample, design), sample.value_range, design, chosen)
 
 
 def difference_evidence(
@@ -40,14 +40,14 @@ def difference_evidence(
     if method not in ("dirichlet", "betting"):
         raise ValueError(f"method must be 'dirichlet' or 'betting', not {method!r}")
     candidate, baseline = paired(candidate, baseline)
-    ours, theirs = lay_out(candidate, weighting), lay_out(baseline, weighting)
+    ours, theirs = design_of(candidate, weighting), design_of(baseline, weighting)
     if method == "betting" and ours.approximate:
         raise UnsupportedStructure("betting cannot model groups that are weighted by case")
     # Reversed, so that our worst meets their best.
     differences = _case_means(candidate, ours) - _case_means(baseline, theirs)[::-1]
     least, most = candidate.value_range
-    layout = theirs if theirs.dropped_missing else ours  # they differ in nothing else used here
-    return _evidence(differences, (least - most, most - least), layout, method)
+    design = theirs if theirs.dropped_missing else ours  # they differ in nothing else used here
+    return _evidence(differences, (least - most, most - least), design, method)
 
 
 def mean_interval(
@@ -74,19 +74,19 @@ def difference_interval(
     return evidence.interval(confidence)
 
 
-def _check_resamplable(sample: Sample, layout: Layout) -> None:
+def _check_resamplable(sample: Sample, design: Design) -> None:
     if sample.values.shape[1] > 1:
         raise UnsupportedStructure("the bootstrap cannot model replicates")
     scores = sample.value_range != (0, 1) or ((sample.values > 0) & (sample.values < 1)).any()
-    if layout.grouped and scores:
+    if design.grouped and scores:
         raise UnsupportedStructure("the bootstrap models pass rates, not scores")
 
 
-def _case_means(sample: Sample, layout: Layout) -> Floats:
+def _case_means(sample: Sample, design: Design) -> Floats:
     """Three rows of each kept case's mean: at worst, as observed (or NaN), and at best."""
-    worst, best = (_row_means(sample.filled(end), layout.counted) for end in sample.value_range)
+    worst, best = (_row_means(sample.filled(end), design.counted) for end in sample.value_range)
     means = np.array([worst, _row_means(sample.values, sample.observed), best])
-    return means.compress(layout.kept, axis=1)
+    return means.compress(design.kept, axis=1)
 
 
 def _row_means(table: Floats, counted: Flags) -> Floats:
@@ -97,50 +97,50 @@ def _row_means(table: Floats, counted: Flags) -> Floats:
     return totals / np.where(counted.any(1), counted.sum(1), np.nan)
 
 
-def _unit_means(values: Floats, layout: Layout) -> Floats:
-    """The mean of each unit's cases, NaN aside. A unit with nothing else is left out."""
-    known = ~np.isnan(values)
-    values = values[known]
-    if not layout.grouped:
-        return values
-    order = np.argsort(values)
-    unit = layout.unit[known][order]
-    cases = np.bincount(unit)
-    means: Floats = np.bincount(unit, values[order])[cases > 0] / cases[cases > 0]
-    return means
+def _means_by(codes: Codes, values: Floats) -> Floats:
+    """The mean of the values under each code, NaN aside. It is NaN where there is no other."""
+    size = codes.max(initial=-1) + 1
+    if size == len(values):
+        means = np.empty(size)
+        means[codes] = values
+        return means
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    counts = np.bincount(codes[order], minlength=size)
+    return np.bincount(codes[order], values[order], size) / np.where(counts, counts, np.nan)
 
 
 def _evidence(
-    case_means: Floats, value_range: tuple[float, float], layout: Layout, method: Method
+    case_means: Floats, value_range: tuple[float, float], design: Design, method: Method
 ) -> Evidence:
     worst, seen, best = case_means
     least, most = value_range
-    seen = seen[~np.isnan(seen)] if layout.approximate else _unit_means(seen, layout)
+    seen = _means_by(design.element, seen)
+    seen = seen[~np.isnan(seen)]
     estimate = float(np.sort(seen).sum()) / len(seen) if len(seen) else None
     lower, negated_upper = (
-        _bound(worst, least, layout, method),
-        _bound(-best, -most, layout, method),
+        _bound(worst, least, design, method),
+        _bound(-best, -most, design, method),
     )
-    return Evidence(estimate, method, layout, lower, negated_upper)
+    return Evidence(estimate, method, design, lower, negated_upper)
 
 
-def _bound(case_means: Floats, floor: float, layout: Layout, method: Method) -> Bound:
+def _bound(case_means: Floats, floor: float, design: Design, method: Method) -> Bound:
     if math.isinf(floor):
         return lambda error, scale, luck: floor
-    heights = _unit_means(case_means - floor, layout)
+    heights = _means_by(design.unit, _means_by(design.element, case_means - floor))
     top = float(heights.max(initial=0))
     if top <= 0:
         return lambda error, scale, luck: floor
     if method == "bootstrap":
         top = 1.0
-    values, sizes, counts = _merged(np.maximum(heights / top, 0), layout.sizes)
+    values, sizes, counts = _merged(np.maximum(heights / top, 0), design.sizes)
     if method != "bootstrap" and sizes[0] == sizes[-1]:
         values, counts = condense(values, counts)
         sizes = np.full(len(values), sizes[0])
     influence = sizes * (values - (counts * sizes * values).sum() / (counts * sizes).sum())
     methods: dict[Method, Callable[[Floats, Floats, Floats, float], float]] = {
-        "dirichlet": partial(dirichlet.lower_bound, largest=layout.largest),
-        "betting": betting.lower_bound,
+        "dirichlet": partial(dirichlet.lower_bound, largest=design.largest),
+        "betting": partial(betting.lower_bound, largest=design.largest),
         "bootstrap": bootstrap.lower_bound,
     }
     lower_bound = methods[method]

@@ -8,16 +8,16 @@ import numpy as np
 from .dirichlet import log_chance, rough_deviate, surprise
 from .evidence import Bound, Evidence, Interval, reweighted
 from .numerics import Codes, Flags, Floats, solve
-from .sample import Layout, Sample, Weighting, lay_out, paired
+from .sample import Design, Sample, Weighting, design_of, paired
 
 
 def quantile_evidence(
     sample: Sample, quantile: float, *, weighting: Weighting = "case"
 ) -> Evidence:
     """The evidence on a quantile of the single values: replicates are not averaged first."""
-    layout = lay_out(sample, weighting)
-    estimate, lower, negated_upper = _quantile(sample, layout, quantile)
-    return Evidence(estimate, "dirichlet", layout, lower, negated_upper)
+    design = design_of(sample, weighting)
+    estimate, lower, negated_upper = _quantile(sample, design, quantile)
+    return Evidence(estimate, "dirichlet", design, lower, negated_upper)
 
 
 def quantile_difference_evidence(
@@ -25,7 +25,7 @@ def quantile_difference_evidence(
 ) -> Evidence:
     """The evidence on the candidate's quantile minus the baseline's."""
     candidate, baseline = paired(candidate, baseline)
-    ours, theirs = lay_out(candidate, weighting), lay_out(baseline, weighting)
+    ours, theirs = design_of(candidate, weighting), design_of(baseline, weighting)
     new, new_lower, new_negated_upper = _quantile(candidate, ours, quantile)
     old, old_lower, old_negated_upper = _quantile(baseline, theirs, quantile)
     return Evidence(
@@ -66,15 +66,14 @@ class _Ranking:
     weights: Floats
 
     @classmethod
-    def of(cls, table: Floats, counted: Flags, layout: Layout) -> "_Ranking":
-        table, counted = table[layout.kept], counted[layout.kept]
+    def of(cls, table: Floats, counted: Flags, design: Design) -> "_Ranking":
+        table, counted = table[design.kept], counted[design.kept]
         replicates = counted.sum(1)
-        unit = np.repeat(layout.unit, replicates)
+        element = np.repeat(design.element, replicates)
         weights = 1 / np.repeat(replicates, replicates)
-        if not layout.approximate:
-            weights /= np.bincount(layout.unit, replicates > 0)[unit]
+        weights /= np.bincount(design.element, replicates > 0)[element]
         order = np.argsort(table[counted])
-        return cls(table[counted][order], unit[order], weights[order])
+        return cls(table[counted][order], design.unit[element[order]], weights[order])
 
     def rank(self, quantile: float) -> int:
         """The place of the least value that has this share of the weight at or below it."""
@@ -82,29 +81,29 @@ class _Ranking:
         return int(np.searchsorted(reached, quantile * reached[-1] * (1 - 1e-10)))
 
 
-def _quantile(sample: Sample, layout: Layout, quantile: float) -> tuple[float | None, Bound, Bound]:
+def _quantile(sample: Sample, design: Design, quantile: float) -> tuple[float | None, Bound, Bound]:
     """The estimate, the lower bound and the negated upper bound."""
     if not 0 < quantile < 1:
         raise ValueError(f"quantile must be between 0 and 1, not {quantile}")
     least, most = sample.value_range
-    seen = _Ranking.of(sample.values, sample.observed, layout)
-    worst = _Ranking.of(sample.filled(least), layout.counted, layout)
-    negated_best = _Ranking.of(-sample.filled(most), layout.counted, layout)
+    seen = _Ranking.of(sample.values, sample.observed, design)
+    worst = _Ranking.of(sample.filled(least), design.counted, design)
+    negated_best = _Ranking.of(-sample.filled(most), design.counted, design)
     return (
         float(seen.values[seen.rank(quantile)]) if len(seen.values) else None,
-        _bound(worst, quantile, least, layout),
-        _bound(negated_best, 1 - quantile, -most, layout),
+        _bound(worst, quantile, least, design),
+        _bound(negated_best, 1 - quantile, -most, design),
     )
 
 
-def _bound(ranking: _Ranking, quantile: float, floor: float, layout: Layout) -> Bound:
-    values, unit, weights, sizes = ranking.values, ranking.unit, ranking.weights, layout.sizes
+def _bound(ranking: _Ranking, quantile: float, floor: float, design: Design) -> Bound:
+    values, unit, weights, sizes = ranking.values, ranking.unit, ranking.weights, design.sizes
     if not len(values):
         return lambda error, scale, luck: floor
     middle = ranking.rank(quantile)
     above = np.where(values == values[middle], 0.5, values > values[middle])
     influence = np.bincount(unit, weights * (above - (1 - quantile))).astype(np.float64)
-    allowance, worst = quantile * sizes, (quantile - 1) * layout.largest
+    allowance, worst = quantile * sizes, (quantile - 1) * design.largest
 
     def bound(error: float, scale: float, luck: float) -> float:
         counts = reweighted(np.ones(len(sizes)), influence, scale, luck)

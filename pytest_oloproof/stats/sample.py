@@ -22,8 +22,13 @@ class Sample:
 
     NaN is missing. `groups` labels each case, and a case labelled None stands alone. `pending`
     marks the values that await review, and `excluded` those that count for nothing.
-    `largest_group` is the size of a group known to exist beyond these rows, such as in the part
-    of a suite that has yet to run. Case weighting allows for a group that large being all bad.
+
+    `repeats` labels each case too. Cases, or whole groups, that share a label are copies: they
+    are one piece of evidence, weighted by their number.
+
+    Two numbers describe cases beyond these rows, such as the part of a suite that has yet to run.
+    `largest_group` is the most cases in one group and its copies, and `most_repeats` is the most
+    copies of one case or group. The bounds allow for a unit that large being all bad.
     """
 
     values: Floats
@@ -32,6 +37,8 @@ class Sample:
     value_range: tuple[float, float]
     excluded: Flags
     largest_group: int
+    repeats: Codes | None
+    most_repeats: int
 
     def __init__(
         self,
@@ -41,6 +48,8 @@ class Sample:
         value_range: tuple[float, float] = (0, 1),
         excluded: ArrayLike | None = None,
         largest_group: int = 1,
+        repeats: Iterable[Hashable] | None = None,
+        most_repeats: int = 1,
     ) -> None:
         table = np.array(values, dtype=np.float64)
         if table.ndim not in (1, 2) or 0 in table.shape[1:]:
@@ -57,7 +66,11 @@ class Sample:
         for name, array in ("values", table), ("pending", waiting), ("excluded", left_out):
             array.flags.writeable = False
             object.__setattr__(self, name, array if array.ndim == 2 else array[:, None])
-        object.__setattr__(self, "groups", None if groups is None else _codes(groups, len(table)))
+        group = None if groups is None else _codes("group", groups, len(table))
+        copy = None if repeats is None else _repeat_codes(repeats, group, len(table))
+        object.__setattr__(self, "groups", group)
+        object.__setattr__(self, "repeats", copy)
+        object.__setattr__(self, "most_repeats", most_repeats)
         object.__setattr__(self, "value_range", (least, most))
         object.__setattr__(self, "largest_group", largest_group)
 
@@ -81,19 +94,28 @@ def _mask(name: str, given: ArrayLike | None, table: Floats) -> Flags:
     return mask
 
 
-def _codes(groups: Iterable[Hashable], cases: int) -> Codes:
-    labels = groups.tolist() if isinstance(groups, np.ndarray) else list(groups)
+def _codes(kind: str, given: Iterable[Hashable], cases: int, alone: Codes | None = None) -> Codes:
+    """For each case, the first row with its label. None gives the case's own row, or `alone`."""
+    labels = given.tolist() if isinstance(given, np.ndarray) else list(given)
     if len(labels) != cases:
-        raise ValueError(f"there are {len(labels)} group labels for {cases} cases")
+        raise ValueError(f"there are {len(labels)} {kind} labels for {cases} cases")
     first_row: dict[Hashable, int] = {}
     try:
-        codes = [
-            row if label is None else first_row.setdefault(label, row)
+        rows = [
+            -1 if label is None else first_row.setdefault(label, row)
             for row, label in enumerate(labels)
         ]
     except TypeError as error:
-        raise ValueError(f"each case needs one hashable group label: {error}") from error
-    return np.array(codes, dtype=np.intp)
+        raise ValueError(f"each case needs one hashable {kind} label: {error}") from error
+    codes = np.array(rows, dtype=np.intp)
+    return np.where(codes >= 0, codes, np.arange(cases) if alone is None else alone)
+
+
+def _repeat_codes(repeats: Iterable[Hashable], groups: Codes | None, cases: int) -> Codes:
+    codes = _codes("repeat", repeats, cases, alone=groups)
+    if groups is not None and (codes != codes[groups]).any():
+        raise ValueError("a group repeats as a whole, so its cases need the same repeat label")
+    return codes
 
 
 def paired(candidate: Sample, baseline: Sample) -> tuple[Sample, Sample]:
@@ -115,6 +137,8 @@ def paired(candidate: Sample, baseline: Sample) -> tuple[Sample, Sample]:
             side.value_range,
             side.excluded | out,
             candidate.largest_group,
+            candidate.repeats,
+            candidate.most_repeats,
         )
         for side in sides
     )
@@ -122,37 +146,49 @@ def paired(candidate: Sample, baseline: Sample) -> tuple[Sample, Sample]:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Layout:
-    """Which values count, and in which independent unit each of their cases falls."""
+class Design:
+    """The sampling design: which values count, and how their cases form independent units.
+
+    An element is what the metric counts once: a case, or a group under group weighting. A unit
+    is a set of elements that is independent of the rest, and its size is their number.
+    """
 
     counted: Flags  # one for each value
     kept: Flags  # one for each case: whether any of its values counts
-    unit: Codes  # one for each kept case, from 0 and without gaps
-    sizes: Floats  # one for each unit: its weight in the metric
-    largest: float  # the weight of the largest unit known
+    element: Codes  # one for each kept case, from 0 and without gaps
+    unit: Codes  # one for each element, likewise
+    sizes: Floats  # one for each unit
+    largest: float  # the size of the largest unit known
     grouped: bool
     approximate: bool
     dropped_missing: bool
 
 
-def lay_out(sample: Sample, weighting: Weighting) -> Layout:
+def design_of(sample: Sample, weighting: Weighting) -> Design:
     if weighting not in ("case", "group"):
         raise ValueError(f"weighting must be 'case' or 'group', not {weighting!r}")
     counted, groups = ~sample.excluded, sample.groups
     known = sample.largest_group
     if groups is not None and np.bincount(groups[counted.any(1)]).max(initial=known) <= 1:
         groups = None
-    approximate = groups is not None and weighting == "case"
+    grouped = groups is not None
+    approximate = grouped and weighting == "case"
     dropped_missing = approximate and bool(sample.missing.any())
     if dropped_missing:
         counted = counted & ~sample.missing
     kept = np.count_nonzero(counted, axis=1) > 0
-    if groups is None:
-        unit = np.arange(np.count_nonzero(kept))
-    else:
-        unit = (np.cumsum(np.bincount(groups[kept]) > 0) - 1)[groups[kept]]
-    cases = np.bincount(unit)
-    sizes = cases.astype(np.float64) if approximate else np.ones(len(cases))
-    largest = float(sizes.max(initial=known)) if approximate else 1.0
-    grouped = groups is not None
-    return Layout(counted, kept, unit, sizes, largest, grouped, approximate, dropped_missing)
+    cases = np.arange(np.count_nonzero(kept))
+    group = cases if groups is None else _without_gaps(groups[kept])
+    element = cases if approximate else group
+    unit = np.empty(element.max(initial=-1) + 1, dtype=np.intp)
+    unit[element] = group if sample.repeats is None else _without_gaps(sample.repeats[kept])
+    sizes = np.bincount(unit).astype(np.float64)
+    largest = float(sizes.max(initial=max(sample.most_repeats, known if approximate else 1)))
+    return Design(
+        counted, kept, element, unit, sizes, largest, grouped, approximate, dropped_missing
+    )
+
+
+def _without_gaps(codes: Codes) -> Codes:
+    renumbered: Codes = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+    return renumbered
