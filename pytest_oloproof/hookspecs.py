@@ -20,5 +20,15 @@ def pytest_oloproof_evaluators() -> list[type[Evaluator]] | None:
 
 
 @hookspec
+def pytest_oloproof_metrics() -> list[type] | None:
+    """Return subclasses of `MetricType`, which a suite's `metrics` can then name by `type`."""
+
+
+@hookspec
+def pytest_oloproof_systems() -> list[type] | None:
+    """Return subclasses of `SystemType`, whose `type` then is a key under a suite's `system`."""
+
+
+@hookspec
 def pytest_oloproof_verdict(config: pytest.Config, report: dict[str, Any]) -> None:
     """Hear the verdict, as the JSON report. Called once, also under xdist."""

@@ -8,6 +8,7 @@ from pydantic import PrivateAttr
 from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion, DetailsView, LabelFormat, TruthLocation
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.values import ABSENT, pick, plain
 
@@ -20,7 +21,13 @@ class Evaluator(StrictModel):
     type: ClassVar[str] = "custom"
     score_range: ClassVar[tuple[float, float] | None] = None  # None: pass or fail
     needs_expected: ClassVar[bool] = False
-    paid: ClassVar[bool] = False  # cached, concurrent, and counted against the budget
+    uses_ground_truth: ClassVar[bool] = True  # a reviewer may make an output the ground truth
+    is_model_judge: ClassVar[bool] = False  # rules wait until it is checked against people
+    is_test_body: ClassVar[bool] = False
+    can_judge_again: ClassVar[bool] = False  # a baseline's outputs, at no cost
+    can_preview: ClassVar[bool] = False  # it has `preview`
+    details_view: ClassVar[DetailsView] = "data"
+    paid: ClassVar[bool] = False  # judged concurrently, and counted against the budget
     # Options that change how the work is done, but no judgment.
     incidental: ClassVar[frozenset[str]] = frozenset()
 
@@ -50,6 +57,23 @@ class Evaluator(StrictModel):
         """Hosts whose replies to this evaluator are replayed, besides the suite's."""
         return []
 
+    def preview(self, case: Case, truth: str, /) -> dict[str, Any]:
+        """What a ground truth comes to, as a table for the page that edits questions."""
+        raise NotImplementedError
+
+    def instructions(self) -> str:
+        """What a person needs to know to rate an output without seeing the judgment."""
+        return ""
+
+    def label_format(self) -> LabelFormat | None:
+        """Set where a pass means that the output is the expected label."""
+        return None
+
+    def truth_location(self) -> TruthLocation:
+        if "expected_field" in self.model_fields_set:
+            return TruthLocation(self.field, self.expected_field)
+        return TruthLocation(self.field, self.field, whole_if="not_an_object")
+
     def default_criterion(self) -> str:
         return self.type
 
@@ -67,14 +91,32 @@ class Evaluator(StrictModel):
         )
         if "expected_field" in self.model_fields_set:  # null differs from leaving it out
             options["expected_field"] = self.expected_field
-        if not self.__module__.startswith("pytest_oloproof."):
+        if not self._is_built_in:
             options["source"] = source_digest(self.__class__)
         return {"type": self.type, **plain(options)}
 
+    def helpers(self) -> dict[str, str]:
+        """Digests of the project's code that judging calls, by name."""
+        return {}
+
+    def as_criterion(self) -> Criterion:
+        """What a run stores of this evaluator, once it is bound."""
+        return Criterion(
+            self.criterion,
+            self.definition(),
+            self.score_range,
+            is_model_judge=self.is_model_judge,
+            is_test_body=self.is_test_body,
+            can_judge_again=self.can_judge_again and not self.paid,
+            truth=self.truth_location() if self.uses_ground_truth else None,
+            labels=self.label_format(),
+            details_view=self.details_view,
+            instructions=self.instructions(),
+            helpers=self.helpers(),
+        )
+
     def expected_path(self, case: Case) -> str | None:
-        if "expected_field" in self.model_fields_set:
-            return self.expected_field
-        return self.field if isinstance(case.expected, dict) else None
+        return self.truth_location().path_in(case.expected)
 
     def expected(self, case: Case) -> Any:
         """The value that the case expects, or ABSENT."""
@@ -82,3 +124,7 @@ class Evaluator(StrictModel):
 
     def lacks_expected(self, case: Case) -> bool:
         return self.needs_expected and self.expected(case) is ABSENT
+
+    @property
+    def _is_built_in(self) -> bool:
+        return self.__module__.startswith("pytest_oloproof.")

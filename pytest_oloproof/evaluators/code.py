@@ -2,15 +2,18 @@
 
 from typing import ClassVar
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from pytest_oloproof.evaluators.base import Evaluator
 
 
 class FunctionEvaluator(Evaluator):
+    """Stands for an `@evaluator` function, which pytest calls as a fixture."""
+
     type: ClassVar[str] = "function"
 
     source: str
+    helper_digests: dict[str, str] = Field(default={}, exclude=True)
     range: tuple[float, float] | None = None
 
     @field_validator("range")
@@ -24,9 +27,16 @@ class FunctionEvaluator(Evaluator):
     def score_range(self) -> tuple[float, float] | None:  # type: ignore[override]
         return self.range
 
+    def helpers(self) -> dict[str, str]:
+        return self.helper_digests
+
 
 class BodyEvaluator(Evaluator):
+    """Stands for a test's body, which passes a case by not raising."""
+
     type: ClassVar[str] = "test_body"
+    is_test_body: ClassVar[bool] = True
+    uses_ground_truth: ClassVar[bool] = False
 
     source: str = ""  # left empty where the test is itself the case, which then holds it
 

@@ -15,7 +15,10 @@ _ID_KEYS = ("id", "doc_id")
 
 
 class _Ranking(Evaluator):
+    """Scores the first `k` retrieved ids."""
+
     needs_expected: ClassVar[bool] = True
+    can_judge_again: ClassVar[bool] = True
     score_range: ClassVar[tuple[float, float] | None] = (0, 1)
 
     k: int | None = Field(default=None, ge=1)
@@ -56,6 +59,8 @@ class _Ranking(Evaluator):
 
 
 class HitRate(_Ranking):
+    """Passes when any relevant id is retrieved."""
+
     type: ClassVar[str] = "hit_rate"
     score_range: ClassVar[tuple[float, float] | None] = None
 
@@ -64,6 +69,8 @@ class HitRate(_Ranking):
 
 
 class Recall(_Ranking):
+    """The share of the relevant ids that are retrieved."""
+
     type: ClassVar[str] = "recall"
 
     def _score(self, gains: list[float], ideal: list[float]) -> float:
@@ -71,6 +78,8 @@ class Recall(_Ranking):
 
 
 class Mrr(_Ranking):
+    """One over the rank of the first relevant id."""
+
     type: ClassVar[str] = "mrr"
 
     def _score(self, gains: list[float], ideal: list[float]) -> float:
@@ -78,6 +87,8 @@ class Mrr(_Ranking):
 
 
 class Ndcg(_Ranking):
+    """The discounted gain, as a share of the best possible ranking's."""
+
     type: ClassVar[str] = "ndcg"
 
     def _score(self, gains: list[float], ideal: list[float]) -> float:

@@ -15,7 +15,11 @@ from pytest_oloproof.model.values import plain
 
 
 class JsonSchema(Evaluator):
+    """Passes an output that is valid under a JSON Schema."""
+
     type: ClassVar[str] = "json_schema"
+    uses_ground_truth: ClassVar[bool] = False
+    can_judge_again: ClassVar[bool] = True
     model_config = ConfigDict(populate_by_name=True)
 
     # `schema` is taken by pydantic.

@@ -9,6 +9,7 @@ from pydantic import field_validator
 from pytest_oloproof.datasets.cell import Cell
 from pytest_oloproof.evaluators.base import Answer, Evaluator
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import LabelFormat
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.values import ABSENT, as_text, excerpt, plain
 
@@ -16,8 +17,11 @@ _NULL = Judgment(False, "the output's field is null")
 
 
 class ExactMatch(Evaluator):
+    """Passes an output that equals the expected value."""
+
     type: ClassVar[str] = "exact_match"
     needs_expected: ClassVar[bool] = True
+    can_judge_again: ClassVar[bool] = True
 
     strip: bool = True
     casefold: bool = False
@@ -30,7 +34,8 @@ class ExactMatch(Evaluator):
 
     def _same(self, got: Any, wanted: Any) -> bool:
         if isinstance(got, str) and isinstance(wanted, str):
-            return self._normal(got) == self._normal(wanted)
+            normalize = self.label_format().normalize
+            return got == wanted or normalize(got) == normalize(wanted)
         if isinstance(wanted, Cell):
             return wanted.matches(got)
         if isinstance(wanted, dict) and isinstance(got, dict):
@@ -43,14 +48,16 @@ class ExactMatch(Evaluator):
             return got.matches(wanted)
         return isinstance(got, bool) == isinstance(wanted, bool) and bool(got == wanted)
 
-    def _normal(self, text: str) -> str:
-        text = text.strip() if self.strip else text
-        return text.casefold() if self.casefold else text
+    def label_format(self) -> LabelFormat:
+        return LabelFormat(self.strip, self.casefold)
 
 
 class Contains(Evaluator):
+    """Passes an output that holds the expected text, or each of a list of texts."""
+
     type: ClassVar[str] = "contains"
     needs_expected: ClassVar[bool] = True
+    can_judge_again: ClassVar[bool] = True
 
     casefold: bool = False
 
@@ -73,7 +80,11 @@ class Contains(Evaluator):
 
 
 class Regex(Evaluator):
+    """Passes an output that matches a pattern, or one that does not."""
+
     type: ClassVar[str] = "regex"
+    uses_ground_truth: ClassVar[bool] = False
+    can_judge_again: ClassVar[bool] = True
 
     pattern: str
     pass_if: Literal["match", "no_match"] = "match"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 Status = Literal["observed", "missing", "excluded", "pending"]
+Fault = Literal["ground_truth", "score_range"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +16,7 @@ class Judgment:
     score: float | None = None
     status: Status = "observed"
     details: Any = None  # JSON data for reviewers, dropped from the store when it expires
+    fault: Fault | None = None  # what is wrong with the suite itself, where there is no value
 
     @classmethod
     def needs_review(cls, explanation: str = "", details: Any = None) -> Self:

@@ -1,0 +1,84 @@
+"""What a run stores of an evaluator: enough to gate, review and report without its class."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from pytest_oloproof.model.values import digest
+
+DetailsView = Literal["data", "tables"]
+
+# These options say who answers a criterion's question; the question itself stays the same.
+_ANSWERER_OPTIONS = {
+    *("provider", "model", "temperature", "max_tokens"),
+    *("undecided", "timeout_s", "max_rows", "max_memory_mb", "on_execution_error"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class TruthLocation:
+    """Where a case holds its ground truth, and where an output holds the value to compare."""
+
+    output_path: str | None = None
+    expected_path: str | None = None
+    # When `expected` is itself the ground truth, whatever `expected_path` says.
+    whole_if: Literal["never", "text", "not_an_object"] = "never"
+
+    def path_in(self, expected: Any) -> str | None:
+        if self.whole_if == "text" and isinstance(expected, str):
+            return None
+        if self.whole_if == "not_an_object" and not isinstance(expected, dict):
+            return None
+        return self.expected_path
+
+
+@dataclass(frozen=True, slots=True)
+class LabelFormat:
+    """Which spellings of a classifier's label are the same class."""
+
+    strip: bool = True
+    casefold: bool = False
+
+    def normalize(self, text: str) -> str:
+        text = text.strip() if self.strip else text
+        return text.casefold() if self.casefold else text
+
+
+@dataclass(frozen=True, slots=True)
+class Criterion:
+    """One evaluator of a suite, under the name that rules and ratings know it by."""
+
+    name: str
+    definition: Mapping[str, Any]  # its type and options
+    score_range: tuple[float, float] | None = None
+    case_ids: tuple[str, ...] | None = None  # where tests pool their cases: those that it judges
+    is_model_judge: bool = False
+    is_test_body: bool = False
+    can_judge_again: bool = False  # stored outputs, from `definition` alone and at no cost
+    truth: TruthLocation | None = None  # None: it uses no ground truth
+    labels: LabelFormat | None = None  # set where it reads outputs as a classifier's labels
+    details_view: DetailsView = "data"
+    instructions: str = ""  # for a person who rates outputs without seeing the judgments
+    # Digests of the project's code that a user's evaluator calls, by name. None: not recorded.
+    helpers: Mapping[str, str] | None = field(default_factory=dict)
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        """The opposite of `plain`. Fields that a later version added are left out."""
+        known = {key: data[key] for key in data.keys() & cls.__dataclass_fields__.keys()}
+        for key in "score_range", "case_ids":
+            known[key] = None if known.get(key) is None else tuple(known[key])
+        for key, record in ("truth", TruthLocation), ("labels", LabelFormat):
+            known[key] = None if known.get(key) is None else record(**known[key])
+        return cls(**known)
+
+    @property
+    def question(self) -> str:
+        """A digest of what a person who rates this criterion is asked."""
+        asked = {k: v for k, v in self.definition.items() if k not in _ANSWERER_OPTIONS}
+        return digest(self.name, asked)
+
+    @property
+    def answerer(self) -> str:
+        """A digest of the evaluator whose agreement with people a rating measures."""
+        return digest(self.definition, self.helpers) if self.helpers else digest(self.definition)

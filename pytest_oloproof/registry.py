@@ -1,0 +1,114 @@
+"""Every type of evaluator, metric and system, by the name that a suite file gives it.
+
+A built-in type is one line here, and is imported only when it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pytest_oloproof.errors import ConfigError, suggestion
+
+if TYPE_CHECKING:
+    from pytest_oloproof.evaluators.base import Evaluator
+
+T = TypeVar("T")
+
+_EVALUATORS = {
+    "exact_match": "evaluators.text:ExactMatch",
+    "contains": "evaluators.text:Contains",
+    "regex": "evaluators.text:Regex",
+    "json_schema": "evaluators.schema:JsonSchema",
+    "hit_rate": "evaluators.ranking:HitRate",
+    "recall": "evaluators.ranking:Recall",
+    "mrr": "evaluators.ranking:Mrr",
+    "ndcg": "evaluators.ranking:Ndcg",
+    "sql_result": "evaluators.sql:SqlResult",
+    "rubric_judge": "evaluators.rubric:RubricJudge",
+}
+
+
+class Catalog(Mapping[str, type[T]]):
+    """The classes of one kind of extension. One that a hook adds hides a built-in of its name."""
+
+    def __init__(
+        self, noun: str, base: str, built_in: Mapping[str, str], call_hook: Callable[[str], Any]
+    ) -> None:
+        self._noun, self._base, self._built_in, self._call_hook = noun, base, built_in, call_hook
+
+    def __getitem__(self, name: str) -> type[T]:
+        return self._added.get(name) or _load(self._built_in[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._built_in, **self._added})
+
+    def __len__(self) -> int:
+        return len({*self})
+
+    def require(self, name: str, *also_valid: str) -> type[T]:
+        """The class for a `type` that a user wrote."""
+        if name in self:
+            return self[name]
+        problem = f"there is no {self._noun} `{name}`" if name else "Field required"
+        raise ConfigError(f"{problem}; {suggestion(name, [*self, *also_valid])}", key="type")
+
+    def built_in(self, name: str) -> type[T] | None:
+        """This calls no hook, so the command need not import any plugin for it."""
+        return _load(self._built_in[name]) if name in self._built_in else None
+
+    @cached_property
+    def _added(self) -> dict[str, type[T]]:
+        hook, added = f"pytest_oloproof_{self._noun}s", dict[str, type[T]]()
+        for returned in self._call_hook(hook):  # the nearest conftest.py comes first
+            base = _load(self._base)
+            for each in returned if isinstance(returned, list | tuple) else [returned]:
+                if not (isinstance(each, type) and issubclass(each, base)):
+                    problem = f"must return a list of subclasses of `{base.__name__}`"
+                    raise ConfigError(f"{problem}, not {each!r}", key=hook)
+                found: Any = each
+                if not (name := getattr(found, "type", None)):
+                    raise ConfigError(f"`{each.__name__}` needs a `type`", key=hook)
+                if added.setdefault(name, found) is not found:
+                    both = f"{qualified_name(added[name])} and {qualified_name(found)}"
+                    raise ConfigError(f"{both} both have the type `{name}`", key=hook)
+        return added
+
+
+class Registry:
+    """The built-in types, and those that hooks add. A hook is called when it is first needed."""
+
+    def __init__(self, hooks: Callable[[], Any] | None = None) -> None:
+        """`hooks` gives a hook relay, such as pytest's `config.hook` or a node's `ihook`."""
+
+        def call_hook(name: str) -> Any:
+            return getattr(hooks(), name)() if hooks else []
+
+        self.evaluators: Catalog[Evaluator] = Catalog(
+            "evaluator", "evaluators.base:Evaluator", _EVALUATORS, call_hook
+        )
+
+
+def qualified_name(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def _load(place: str) -> Any:
+    module, name = place.split(":")
+    return getattr(import_module(f"{__package__}.{module}"), name)
+
+
+@cache
+def _installed_hooks() -> Any:
+    """The hooks of the plugins that pytest would load from installed packages."""
+    import pytest
+
+    manager = pytest.PytestPluginManager()
+    manager.load_setuptools_entrypoints("pytest11")
+    return manager.hook
+
+
+BUILT_IN = Registry()
+INSTALLED = Registry(_installed_hooks)  # for the command and the UI, which run without pytest
