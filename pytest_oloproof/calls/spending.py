@@ -1,0 +1,108 @@
+"""What a suite has spent, and whether its budget allows more."""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+from pydantic import Field
+
+from pytest_oloproof.errors import RunStopped
+from pytest_oloproof.files.strict import StrictModel
+from pytest_oloproof.model.run import Spend
+from pytest_oloproof.providers.pricing import Price
+from pytest_oloproof.reuse.cache import Cache
+
+
+class Budget(StrictModel):
+    """The most that one suite may spend in one run, on its system and its judges together."""
+
+    model_calls: int | None = Field(default=None, ge=0)
+    tokens: int | None = Field(default=None, ge=0)
+    usd: float | None = Field(default=None, ge=0)
+
+
+class Account:
+    """One suite's spending in this process.
+
+    Workers either draw on one total, `shared` under a name in the cache, or each keep to a
+    `fraction` of the budget.
+    """
+
+    def __init__(
+        self,
+        budget: Budget | None,
+        pricing: Sequence[Price],
+        *,
+        fraction: float = 1,
+        shared: tuple[Cache, str] | None = None,
+    ) -> None:
+        self.budget, self.pricing = budget, pricing
+        # Whether a call that has kept replies may be expected to cost nothing.
+        self.expects_free_replays = True
+        self._fraction = fraction
+        self._shared = shared if budget else None
+        self._calls = self._tokens = self._sent = self._replayed = 0
+        self._usd = 0.0
+        self._unpriced: set[str] = set()
+        self._unmetered: set[str] = set()
+        self._lock = threading.RLock()
+
+    @property
+    def spent(self) -> Spend:
+        with self._lock:
+            unpriced = tuple(sorted(self._unpriced | self._unmetered))
+            return Spend(self._calls, self._tokens, self._usd, self._sent, self._replayed, unpriced)
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether calls were made that a limit on tokens or cost knows nothing of."""
+        limited = self.budget and (self.budget.tokens, self.budget.usd) != (None, None)
+        return bool(limited and self._calls and not (self._tokens or self._usd))
+
+    def admit(self) -> None:
+        """Count one more call, or raise RunStopped to say why there can be none."""
+        with self._lock:
+            total = self._add(1, 0, 0)
+            if self.budget and (refusal := self._refusal(self.budget, *total)):
+                self._add(-1, 0, 0)
+                raise RunStopped(refusal)
+
+    def charge(self, *, calls: int = 0, tokens: int = 0, usd: float = 0) -> None:
+        """Count what is already spent. A negative amount is a refund."""
+        with self._lock:
+            self._add(calls, tokens, usd)
+
+    def count_request(self, *, replayed: bool) -> None:
+        with self._lock:
+            self._replayed += replayed
+            self._sent += not replayed
+
+    def note_unpriced(self, models: Iterable[str]) -> None:
+        """These models used tokens that have no price, so a `usd` budget cannot be kept."""
+        with self._lock:
+            self._unpriced.update(models)
+
+    def note_unmetered(self, caller: str) -> None:
+        """This caller's usage is unknown, so the sum of costs is partial."""
+        with self._lock:
+            self._unmetered.add(caller)
+
+    def _add(self, calls: int, tokens: int, usd: float) -> tuple[int, int, float]:
+        """Returns the total that the budget applies to."""
+        self._calls += calls
+        self._tokens += tokens
+        self._usd += usd
+        if self._shared:
+            cache, name = self._shared
+            return cache.add_to_total(name, calls, tokens, usd)
+        return self._calls, self._tokens, self._usd
+
+    def _refusal(self, budget: Budget, calls: int, tokens: int, usd: float) -> str | None:
+        if budget.model_calls is not None and calls > budget.model_calls * self._fraction:
+            return f"The budget of {budget.model_calls:,} calls is spent."
+        if budget.tokens is not None and tokens >= budget.tokens * self._fraction:
+            return f"The budget of {budget.tokens:,} tokens is spent."
+        if budget.usd is not None and usd >= budget.usd * self._fraction:
+            return f"The budget of ${budget.usd:g} is spent."
+        if budget.usd is not None and self._unpriced:
+            return f"The budget cannot be kept: `pricing` has no entry for {min(self._unpriced)}."
+        return None
