@@ -12,7 +12,6 @@ import pytest
 from harness import EXACT, at_most
 from hypothesis import given
 from hypothesis import strategies as st
-from test_call_callables import saying
 
 from pytest_oloproof.credentials import Secrets, holds_credential, url_secrets
 from pytest_oloproof.model.values import excerpt
@@ -65,9 +64,8 @@ def test_keys_that_servers_echo_are_hidden(workspace, service, monkeypatch, opti
     http = {"url": service.url, "headers": {"X-Custom": "Bearer ${BOT_PASS}"}}
     judge = {"type": "rubric_judge", "criterion": "kind", "provider": "openai", "model": "m"}
     judge |= {"base_url": service.url, "api_key_env": "GRADER", "rubric_text": "Be kind."}
-    workspace.suite(
-        saying(*echoes), system={"http": http, "cache": True}, evaluators=[EXACT, judge]
-    )
+    cases = [{"id": say, "input": {"say": say}, "expected": {"label": "yes"}} for say in echoes]
+    workspace.suite(cases, system={"http": http, "cache": True}, evaluators=[EXACT, judge])
     workspace.policy(at_most(0))
 
     outcome = workspace.pytest(*options, *REPORTS, "--oloproof-json=report.json", "--showlocals")
