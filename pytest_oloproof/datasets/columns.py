@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from pydantic import Field, model_validator
 
@@ -27,6 +27,7 @@ class DatasetSpec(StrictModel):
     expected: str | list[str] | None = Field(None, min_length=1)
     id: str | None = Field(None, min_length=1)
     group_id: str | None = Field(None, min_length=1)
+    repeats: Literal["merged", "independent"] = "merged"  # what rows with one input count as
 
     @model_validator(mode="before")
     @classmethod

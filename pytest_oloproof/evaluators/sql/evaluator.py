@@ -12,6 +12,7 @@ from pytest_oloproof.evaluators.sql.rating import Rating, rate
 from pytest_oloproof.evaluators.sql.tables import ROWS_SHOWN, encodable, table
 from pytest_oloproof.evaluators.sql.url import UrlDatabase, refusal, without_secrets
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import DetailsView, TruthLocation
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.values import ABSENT, excerpt
 
@@ -58,6 +59,9 @@ class SqlResult(Evaluator):
     """Runs the generated SQL and the ground truth, and compares the rows that they return."""
 
     type: ClassVar[str] = "sql_result"
+    can_judge_again: ClassVar[bool] = True
+    can_preview: ClassVar[bool] = True
+    details_view: ClassVar[DetailsView] = "tables"
     incidental: ClassVar[frozenset[str]] = frozenset({"database"})  # `definition` describes it
 
     database: Any = Field(repr=False)  # a URL, a SQLAlchemy engine, or a function
@@ -96,8 +100,8 @@ class SqlResult(Evaluator):
             database = f"{named.__module__}:{named.__qualname__}"
         return {**super().definition(), "database": without_secrets(str(database))}
 
-    def expected_path(self, case: Case) -> str | None:
-        return None if isinstance(case.expected, str) else self.expected_field or "sql"
+    def truth_location(self) -> TruthLocation:
+        return TruthLocation(self.field, self.expected_field or "sql", whole_if="text")
 
     def judge(self, case: Case, value: Any) -> Judgment:
         try:
@@ -133,7 +137,11 @@ class SqlResult(Evaluator):
             table(_text(expected), truth, rating.expected_marks, most),
         )
         explanation = encodable(rating.explanation)
-        if rating.good is None and (self.undecided == "review" or truth.error is not None):
+        if truth.error is not None:
+            return Judgment(
+                explanation=explanation, status="pending", details=details, fault="ground_truth"
+            )
+        if rating.good is None and self.undecided == "review":
             return Judgment.needs_review(explanation, details)
         return Judgment(passed=bool(rating.good), explanation=explanation, details=details)
 
