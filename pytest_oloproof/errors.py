@@ -37,6 +37,22 @@ class ConfigError(OloproofError):
         return ": ".join(filter(None, ["Configuration error", place, self.key, self.problem]))
 
 
+class CallFailed(Exception):
+    """A system or an evaluator failed on one case. The message explains it, with no traceback."""
+
+
+class TransientFailure(CallFailed):
+    """A failure that may pass, such as a dropped connection, so the call is tried again."""
+
+    def __init__(self, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
+class RunStopped(OloproofError):
+    """No further call can help, as when a budget or a provider's quota is spent."""
+
+
 def shown_path(path: Path | str) -> str:
     """The path as the user would type it from where they stand."""
     absolute = Path(os.path.normpath(Path(path).absolute()))

@@ -61,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
         answer = service.answer(request)
         with service.lock:
             service.in_flight -= 1
-        (answer if callable(answer) else reply(200, json.dumps(answer)))(self)
+        (answer if callable(answer) else json_reply(200, answer))(self)
 
     do_GET = do_POST
 
@@ -102,6 +102,10 @@ def reply(status, body="", length=None, **headers):
         handler.wfile.write(body.encode())
 
     return send
+
+
+def json_reply(status, data, **headers):
+    return reply(status, json.dumps(data), Content_Type="application/json", **headers)
 
 
 def throttle_until(moment):

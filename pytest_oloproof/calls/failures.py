@@ -1,43 +1,23 @@
 """How calls fail, and which failures are worth another try."""
 
-import random
 import traceback
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
+from pytest_oloproof.errors import CallFailed as CallFailed
+from pytest_oloproof.errors import TransientFailure as TransientFailure
 from pytest_oloproof.model.values import plain
 
 _PACKAGE = str(Path(__file__).parents[1])
-_LONGEST_PAUSE_S = 120
 _MOST_CHARACTERS = 8000
 
 
-class CallFailed(Exception):
-    """A failure that its message explains, so no traceback is kept."""
-
-
-class TransientFailure(CallFailed):
-    """A failure that may pass, such as a rate limit or a dropped connection."""
-
-    attempts: ClassVar[int] = 6
-
-    def __init__(self, message: str, *, retry_after_s: float = 0) -> None:
-        super().__init__(message)
-        self.retry_after_s = retry_after_s
-
-    def pause_after(self, attempt: int) -> float | None:
-        """Seconds to wait before the next try, or None to give up."""
-        if attempt >= self.attempts or self.retry_after_s > _LONGEST_PAUSE_S:
-            return None
-        backoff = 0.25 * 2.0 ** (attempt - 1)
-        # Not the global generator, which the system or pytest-randomly may have seeded.
-        return self.retry_after_s + backoff * random.SystemRandom().uniform(0.5, 1.5)
+class RateLimited(TransientFailure):
+    """A server that is up but asks us to slow down, so it is worth a longer wait."""
 
 
 class Unreadable(TransientFailure):
     """A judge's reply with no verdict in it. Each is paid for, so there is one more try."""
-
-    attempts = 2
 
 
 def format_error(error: BaseException) -> str:
@@ -75,3 +55,14 @@ def _text_of(value: object) -> str:
             f"The output holds a {kind.__name__}, which is not data; return its content"
         )
     return text
+
+
+def _pause_after(self: TransientFailure, attempt: int) -> float | None:
+    last = 2 if isinstance(self, Unreadable) else 6
+    if attempt >= last or self.retry_after_s > 120:
+        return None
+    return self.retry_after_s + 0.25 * 2.0 ** (attempt - 1)
+
+
+# Only calls/pool.py asks a failure for its pause; this goes when that moves to `Retries`.
+TransientFailure.pause_after = _pause_after  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -43,6 +44,7 @@ _FAKED_PASS = re.compile(r"verdict(\W|\\[nrt])+pass", re.IGNORECASE)
 class RubricJudge(Evaluator):
     type: ClassVar[str] = "rubric_judge"
     paid: ClassVar[bool] = True
+    is_model_judge: ClassVar[bool] = True
     incidental: ClassVar[frozenset[str]] = frozenset({"api_key_env", "timeout_s", "rubric_file"})
 
     provider: Literal["openai", "openai_compatible", "anthropic"]
@@ -78,6 +80,12 @@ class RubricJudge(Evaluator):
 
     def secrets(self) -> list[str]:
         return [self._key, *url_secrets(self.base_url or "")]
+
+    def instructions(self) -> str:
+        return self._rubric
+
+    def replay_hosts(self) -> list[str]:
+        return [host] if (host := urlsplit(self.base_url or "").hostname) else []
 
     @property
     def address(self) -> str:

@@ -1,0 +1,99 @@
+"""Trying a call again after a failure that may pass."""
+
+import random
+from collections.abc import Callable
+from typing import TypeVar
+
+from pytest_oloproof.calls.failures import RateLimited, Unreadable
+from pytest_oloproof.errors import TransientFailure
+
+T = TypeVar("T")
+
+_MOST_FAULTS = 6  # about 8 s in all, so a server that is down fails fast
+_MOST_UNREADABLE = 2
+_FIRST_PAUSE_S = 0.25
+_LONGEST_BACKOFF_S = 16
+_PATIENCE_S = 120  # under a rate limit: two windows of a limit that is set by the minute
+_OUTAGE = 16  # calls in a row that ran out of attempts
+
+# Not the global generator, which the system or pytest-randomly may have seeded.
+_jitter = random.SystemRandom().uniform
+
+
+class Retries:
+    """The retries of one system or judge. During an outage, each call gets one attempt."""
+
+    def __init__(self) -> None:
+        self._given_up = 0  # calls, since the last one that was answered
+        self._answered = 0
+
+    def run(self, attempt: Callable[[], T], pause: Callable[[float], None]) -> T:
+        """The first result of `attempt`. What `pause` raises is let through.
+
+        When the attempts run out, this raises a TransientFailure that says how many there were.
+        """
+        try:
+            result = attempt()
+        except TransientFailure as failure:
+            first = failure
+        else:
+            return self._note_answer(result)
+        return self._note_answer(self._retry(first, attempt, pause))
+
+    def _note_answer(self, result: T) -> T:
+        self._given_up = 0
+        self._answered += 1
+        return result
+
+    def _retry(
+        self, first: TransientFailure, attempt: Callable[[], T], pause: Callable[[float], None]
+    ) -> T:
+        import tenacity
+
+        failures: list[TransientFailure] = []
+        answered_before = self._answered
+
+        def next_attempt() -> T:
+            try:
+                if not failures:
+                    raise first
+                return attempt()
+            except TransientFailure as failure:
+                failures.append(failure)
+                raise
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientFailure),
+            wait=lambda _: _pause_after(failures),
+            stop=lambda state: self._given_up >= _OUTAGE or _is_last(failures, state.idle_for),
+            sleep=pause,
+        )
+        try:
+            return retrying(next_attempt)
+        except tenacity.RetryError:
+            last, count = failures[-1], len(failures)
+        if isinstance(last, RateLimited) and count > 1 and self._answered == answered_before:
+            self._given_up = _OUTAGE  # no call got through in all that time
+        elif not isinstance(last, Unreadable):
+            self._given_up += 1
+        raise TransientFailure(f"{last} (after {count} attempt{'s' * (count > 1)})")
+
+
+def _streak(failures: list[TransientFailure]) -> int:
+    """How many failures were of the latest one's kind. Each kind has attempts of its own."""
+    return sum(type(failure) is type(failures[-1]) for failure in failures)
+
+
+def _pause_after(failures: list[TransientFailure]) -> float:
+    backoff = min(_FIRST_PAUSE_S * 2.0 ** (_streak(failures) - 1), _LONGEST_BACKOFF_S)
+    return failures[-1].retry_after_s + backoff * _jitter(0.5, 1.5)
+
+
+def _is_last(failures: list[TransientFailure], waited_s: float) -> bool:
+    latest = failures[-1]
+    if latest.retry_after_s > _PATIENCE_S:
+        return True
+    if isinstance(latest, RateLimited):
+        return waited_s >= _PATIENCE_S
+    most = _MOST_UNREADABLE if isinstance(latest, Unreadable) else _MOST_FAULTS
+    return _streak(failures) >= most

@@ -1,0 +1,114 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_oloproof.model.trace import Message
+from pytest_oloproof.providers.reading import (
+    Completion,
+    Json,
+    content_text,
+    fields_in_use,
+    first_unknown,
+    message_role,
+    number_at,
+    object_at,
+    objects_at,
+    system_prompt,
+    text_at,
+    tool_call,
+    words,
+)
+
+_PURE_FIELDS = words(
+    "anthropic_beta anthropic_version cache_control context_management inference_geo max_tokens "
+    "messages metadata model output_config output_format service_tier speed stop_sequences stream "
+    "system temperature thinking tool_choice tools top_k top_p"
+)
+# The caller runs these tools, so their results arrive in a later request.
+_PURE_TOOLS = frozenset({"", "custom", "bash", "computer", "memory", "text_editor"})
+_EARLY_ENDINGS = ("max_tokens", "refusal", "model_context_window_exceeded", "pause_turn")
+
+
+def server_state(body: Json) -> str | None:
+    for block in _nested_blocks(objects_at(body, "messages")):
+        if block.get("file_id") or text_at(block, "source", "type") in ("url", "file"):
+            return "a file or URL"
+    tools = (re.sub(r"_\d{8}$", "", text_at(tool, "type")) for tool in objects_at(body, "tools"))
+    return first_unknown("field", fields_in_use(body), _PURE_FIELDS) or first_unknown(
+        "tool", tools, _PURE_TOOLS
+    )
+
+
+def _nested_blocks(blocks: list[Json]) -> Iterator[Json]:
+    """Tool results and documents hold blocks of their own."""
+    while blocks:
+        yield (block := blocks.pop())
+        blocks += objects_at(block, "content") + objects_at(block, "source", "content")
+
+
+def request_messages(body: Json) -> list[Message]:
+    turns = objects_at(body, "messages")
+    return system_prompt(body.get("system")) + [each for turn in turns for each in read_turn(turn)]
+
+
+def read_turn(data: Json) -> list[Message]:
+    """Each tool result in a user's turn is a message of its own, as it is in OpenAI's APIs."""
+    results = [
+        Message(
+            role="tool",
+            text=content_text(block.get("content")),
+            tool_call_id=text_at(block, "tool_use_id") or None,
+        )
+        for block in objects_at(data, "content")
+        if block.get("type") == "tool_result"
+    ]
+    message = _read_message(data)
+    return [*results, message] if message.text or message.tool_calls or not results else results
+
+
+def _read_message(data: Json) -> Message:
+    return Message(
+        role=message_role(text_at(data, "role")),
+        text=content_text(data.get("content")),
+        tool_calls=tuple(
+            tool_call(text_at(block, "name"), block.get("input"), text_at(block, "id"))
+            for block in objects_at(data, "content")
+            if text_at(block, "type").endswith("tool_use")
+        ),
+    )
+
+
+def read_completion(body: Json) -> Completion | None:
+    if not isinstance(body.get("content"), list) or not body.keys() & {"stop_reason", "role"}:
+        return None
+    ending = text_at(body, "stop_reason")
+    message = _read_message(body | {"role": "assistant"})
+    return Completion(message, ending if ending in _EARLY_ENDINGS else None)
+
+
+def join_stream(events: list[Json]) -> tuple[Json, bool]:
+    body: Json = {"role": "assistant"}
+    usage: Json = {}
+    blocks: dict[Any, Json] = {}
+    deltas: dict[Any, list[Json]] = defaultdict(list)
+    for event in events:
+        match event.get("type"):
+            case "message_start":
+                body |= object_at(event, "message")
+                usage |= object_at(body, "usage")
+            case "content_block_start":
+                blocks[number_at(event, "index")] = dict(object_at(event, "content_block"))
+            case "content_block_delta":
+                deltas[number_at(event, "index")].append(object_at(event, "delta"))
+            case "message_delta":  # its counts are totals so far, and null where unchanged
+                body |= object_at(event, "delta")
+                usage |= {name: count for name, count in object_at(event, "usage").items() if count}
+    for index, block in blocks.items():
+        block["text"] = content_text([block, *deltas[index]])
+        if arguments := "".join(text_at(delta, "partial_json") for delta in deltas[index]):
+            block["input"] = arguments
+    body |= {"content": list(blocks.values()), "usage": usage}
+    return body, any(event.get("type") == "message_stop" for event in events)

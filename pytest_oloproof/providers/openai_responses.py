@@ -1,0 +1,118 @@
+"""OpenAI's Responses API, in which a conversation is a list of items."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pytest_oloproof.model.trace import Message, ToolCall
+from pytest_oloproof.providers.reading import (
+    Completion,
+    Json,
+    content_text,
+    fields_in_use,
+    first_unknown,
+    is_fetched,
+    message_role,
+    object_at,
+    objects_at,
+    system_prompt,
+    text_at,
+    tool_call,
+    words,
+)
+
+_PURE_FIELDS = words(
+    "include input instructions max_output_tokens max_tool_calls metadata model "
+    "parallel_tool_calls prompt_cache_key prompt_cache_retention reasoning safety_identifier "
+    "service_tier store stream stream_options temperature text tool_choice tools top_logprobs "
+    "top_p truncation user"
+)
+# The caller runs these tools, so their results arrive in a later request.
+_PURE_TOOLS = words(
+    "function custom namespace apply_patch local_shell computer computer_use_preview"
+)
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def server_state(body: Json) -> str | None:
+    items = objects_at(body, "input")
+    if any(
+        text_at(item, "type") in ("", "item_reference") and "role" not in item for item in items
+    ):
+        return "a stored item"
+    parts = (
+        part for item in items for key in ("content", "output") for part in objects_at(item, key)
+    )
+    if any(map(_is_hosted, parts)):
+        return "a file or URL"
+    tools = (text_at(tool, "type") for tool in objects_at(body, "tools"))
+    return first_unknown("field", fields_in_use(body), _PURE_FIELDS) or first_unknown(
+        "tool", tools, _PURE_TOOLS
+    )
+
+
+def _is_hosted(part: Json) -> bool:
+    urls = text_at(part, "image_url"), text_at(part, "file_url")
+    return bool(part.get("file_id")) or any(map(is_fetched, urls))
+
+
+def request_messages(body: Json) -> list[Message]:
+    prompt = system_prompt(body.get("instructions"))
+    if text := text_at(body, "input"):
+        return [*prompt, Message(role="user", text=text)]
+    return prompt + read_items(objects_at(body, "input"))
+
+
+def read_items(items: Iterable[Json]) -> list[Message]:
+    """A tool call joins the assistant's message before it, as it does in the other APIs."""
+    messages: list[Message] = []
+    for item in items:
+        kind = text_at(item, "type")
+        if kind.endswith("_call"):
+            joins = bool(messages) and messages[-1].role == "assistant"
+            last = messages.pop() if joins else Message(role="assistant")
+            messages.append(replace(last, tool_calls=(*last.tool_calls, _read_tool_call(item))))
+        elif kind.endswith("_call_output"):
+            text, call_id = content_text(item.get("output")), text_at(item, "call_id") or None
+            messages.append(Message(role="tool", text=text, tool_call_id=call_id))
+        elif "role" in item:
+            text = content_text(item.get("content")) or _refusal(item)
+            messages.append(Message(role=message_role(text_at(item, "role")), text=text))
+    return messages
+
+
+def _read_tool_call(item: Json) -> ToolCall:
+    """A hosted tool has no name, so `web_search_call` is a call of `web_search`."""
+    name = text_at(item, "name") or text_at(item, "type").removesuffix("_call")
+    call_id = text_at(item, "call_id") or text_at(item, "id")
+    if "arguments" in item:
+        return tool_call(name, item["arguments"], call_id)
+    return ToolCall(name=name, arguments=item.get("input", item.get("action")), id=call_id or None)
+
+
+def _refusal(item: Json) -> str:
+    return "".join(text_at(part, "refusal") for part in objects_at(item, "content"))
+
+
+def read_completion(body: Json) -> Completion | None:
+    if body.get("object") != "response":
+        return None
+    items = objects_at(body, "output")
+    written = [message for message in read_items(items) if message.role == "assistant"]
+    message = Message(
+        role="assistant",
+        text="".join(each.text for each in written),
+        tool_calls=tuple(call for each in written for call in each.tool_calls),
+    )
+    if (status := text_at(body, "status")) not in ("", "completed"):
+        return Completion(message, text_at(body, "incomplete_details", "reason") or status)
+    return Completion(message, "refusal" if any(map(_refusal, items)) else None)
+
+
+def join_stream(events: list[Json]) -> tuple[Json, bool]:
+    """The last event holds the whole response. Without it, there is the text so far."""
+    for event in reversed(events):
+        if event.get("type") in _ENDINGS:
+            return object_at(event, "response") | {"object": "response"}, True
+    deltas = (event for event in events if event.get("type") == "response.output_text.delta")
+    text = "".join(text_at(delta, "delta") for delta in deltas)
+    return {"object": "response", "output": [{"role": "assistant", "content": text}]}, False
