@@ -1,12 +1,13 @@
-"""A person's word on one output."""
+"""People's ratings of answers, which overrule an evaluator's judgments."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.run import Criterion, Result, SuiteRun
+from pytest_oloproof.model.run import UNIDENTIFIED_ANSWER, Result, Run, SuiteRun
 from pytest_oloproof.model.values import digest
 
 Place = tuple[str, int, str]  # a case id, a replicate and a criterion
@@ -14,6 +15,8 @@ Place = tuple[str, int, str]  # a case id, a replicate and a criterion
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rating:
+    """One line of a ratings file. Only `key` says which answer it is for."""
+
     suite: str
     case: str
     criterion: str
@@ -23,7 +26,7 @@ class Rating:
     at: str
     key: str
     # A rating from a random sample also measures a model judge, in this run and in later ones.
-    judge: str | None = None  # the digest of its definition
+    judge: str | None = None  # the `answerer` of its criterion
     judge_passed: bool | None = None
     group: str | None = None
 
@@ -39,10 +42,27 @@ class Rating:
 
 def rating_key(suite: str, case: Case, criterion: Criterion, result: Result) -> str:
     """What a rating is tied to. It lapses when any of this changes."""
-    seen = result.execution.output
-    if seen is None:  # a test body has no output; what it said is all that was seen
-        seen = result.judgments[criterion.name].explanation
-    return digest(suite, case.id, case.input, case.expected, criterion.question, seen)
+    question = suite, case.id, case.input, case.expected, criterion.question
+    if (output := result.execution.output) is not None:
+        return digest(*question, output)
+    if result.answer_id == UNIDENTIFIED_ANSWER:  # the key under which such runs were rated
+        return digest(*question, result.judgments[criterion.name].explanation)
+    return digest(*question, None, result.answer_id)
+
+
+def identify_answers(run: Run) -> Run:
+    """Give an id of its own to each answer that no output shows, such as one in a test's body.
+
+    Nothing says that such an answer is the same in another run, replicate or system.
+    """
+
+    def identify(suite: SuiteRun, result: Result) -> Result:
+        if result.execution.output is not None or result.execution.error is not None:
+            return result
+        return result._replace(answer_id=digest(run.id, suite.key, result.replicate)[:12])
+
+    suites = (replace(s, results=tuple(identify(s, r) for r in s.results)) for s in run.suites)
+    return replace(run, suites=tuple(suites))
 
 
 def applicable(suite: SuiteRun, ratings: Mapping[str, Rating]) -> dict[Place, Rating]:
@@ -60,6 +80,7 @@ def applicable(suite: SuiteRun, ratings: Mapping[str, Rating]) -> dict[Place, Ra
 def ratings_of(
     suite: SuiteRun, case: Case, result: Result, ratings: Mapping[str, Rating]
 ) -> list[Rating]:
+    """The ratings of one result. A call that failed has no answer to rate."""
     if result.execution.error is not None:
         return []
     judged = (criterion for criterion in suite.criteria if criterion.name in result.judgments)
@@ -68,6 +89,7 @@ def ratings_of(
 
 
 def overridden(suite: SuiteRun, ratings: Mapping[Place, Rating]) -> SuiteRun:
+    """The suite with people's ratings in place of its evaluators' judgments."""
     if not ratings:
         return suite
     results = {(result.case_id, result.replicate): result for result in suite.results}

@@ -7,18 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion as Criterion
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.trace import Trace
-from pytest_oloproof.model.values import digest
 
 Origin = Literal["called", "cached", "recorded"]
 RunStatus = Literal["running", "finished", "interrupted", "failed"]
 
-# These say who answers a criterion's question; the question itself stays the same.
-_ANSWERER_OPTIONS = {
-    *("provider", "model", "temperature", "max_tokens"),
-    *("undecided", "timeout_s", "max_rows", "max_memory_mb", "on_execution_error"),
-}
+# The `answer_id` of results stored in format 1, which did not tell such answers apart.
+UNIDENTIFIED_ANSWER = "format 1"
 
 
 class Execution(NamedTuple):
@@ -42,6 +39,7 @@ class Result(NamedTuple):
     judgments: Mapping[str, Judgment]
     origin: Origin = "called"
     cached_judgments: int = 0
+    answer_id: str | None = None  # what a rating is tied to, where no output shows the answer
 
     @property
     def outcome(self) -> Literal["errored", "missed", "pending", "passed"]:
@@ -54,24 +52,6 @@ class Result(NamedTuple):
         if "missing" in statuses:
             return "errored"
         return "pending" if "pending" in statuses else "passed"
-
-
-@dataclass(frozen=True, slots=True)
-class Criterion:
-    name: str
-    definition: Mapping[str, Any]
-    score_range: tuple[float, float] | None = None
-    case_ids: tuple[str, ...] | None = None  # where tests pool their cases: those that it judges
-
-    @property
-    def is_model_judge(self) -> bool:
-        return bool(self.definition["type"] == "rubric_judge")
-
-    @property
-    def question(self) -> str:
-        """A digest of what a person who rates this criterion is asked."""
-        asked = {k: v for k, v in self.definition.items() if k not in _ANSWERER_OPTIONS}
-        return digest(self.name, asked)
 
 
 class EarlyLook(NamedTuple):
@@ -93,7 +73,7 @@ class SuiteRun:
     metrics: tuple[Mapping[str, Any], ...] = ()
     slices: tuple[str, ...] = ()
     datasets: tuple[Mapping[str, Any], ...] = ()
-    retention_days: float = 7  # of judgments' details
+    retention_days: float = 7  # of judgments' details and requests' messages
     system: str | None = None  # its name and version
     system_name: str | None = None  # set where the run holds this suite once for each system
     repeats: Literal["merged", "independent"] = "merged"  # what rows with one input count as
@@ -109,6 +89,11 @@ class SuiteRun:
     def key(self) -> tuple[str, str | None]:
         """What tells it from the run's other suites and systems."""
         return self.name, self.system_name
+
+    @property
+    def title(self) -> str:
+        """Its key, as people read it."""
+        return f"{self.name} [{self.system_name}]" if self.system_name else self.name
 
     def criterion(self, name: str) -> Criterion | None:
         return next((each for each in self.criteria if each.name == name), None)
@@ -148,6 +133,8 @@ class Spend(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """One pytest session: its suites, with the policy and the baseline that it was given."""
+
     id: str
     started: str  # ISO 8601, UTC
     user: str
@@ -159,18 +146,26 @@ class Run:
     baseline_id: str | None = None
     resume_key: str | None = None  # names the outputs that --oloproof-resume may reuse
     spend: Spend = field(default_factory=Spend)
-    notes: tuple[str, ...] = ()  # such as why the cache was dropped
+    notes: tuple[str, ...] = ()  # sentences for the summary
     # How the rest of the pytest session ended, such as with an ordinary test that failed.
     session_exit_code: int = 0
     session_problem: str | None = None
 
-    def find_case(self, name: str, suite: str | None = None) -> tuple[SuiteRun, Case]:
+    def find_case(
+        self, name: str, suite: str | None = None, system: str | None = None
+    ) -> tuple[SuiteRun, Case]:
         """By its id, or by a part of it that no other case has."""
-        cases = [(s, case) for s in self.suites if suite in (None, s.name) for case in s.cases]
+        suites = [s for s in self.suites if suite in (None, s.name)]
+        suites = [s for s in suites if system in (None, s.system_name)]
+        cases = [(owner, case) for owner in suites for case in owner.cases]
         found = [each for each in cases if each[1].id == name]
         found = found or [each for each in cases if name == f"{each[1].group_id}-{each[1].id}"]
         found = found or [each for each in cases if name in each[1].id]
         if len(found) == 1:
             return found[0]
-        choices = listing(f"{case.id} (--suite {owner.name})" for owner, case in found)
+        choices = listing(f"{case.id} ({_options_naming(owner)})" for owner, case in found)
         raise ConfigError(f"could be {choices}" if found else "this run has no such case", key=name)
+
+
+def _options_naming(suite: SuiteRun) -> str:
+    return f"--suite {suite.name}" + (f" --system {suite.system_name}" if suite.system_name else "")

@@ -1,98 +1,113 @@
-"""Results as JSON data: the one form that the store, saved files and workers all use."""
+"""Runs as JSON data: the one form that the store, saved files and workers all use."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import replace
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Literal
 
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import PASSED, Judgment
-from pytest_oloproof.model.run import Criterion, EarlyLook, Execution, Result, Run, Spend, SuiteRun
-from pytest_oloproof.model.values import plain
+from pytest_oloproof.model.run import Execution, Result, Run, SuiteRun
+from pytest_oloproof.model.trace import Message, ModelRequest, Trace
+from pytest_oloproof.model.values import compact
+from pytest_oloproof.store.records import Converter, Record, RecordCodec
 
-Row = Sequence[Any]
-
-
-def case_row(case: Case) -> Row:
-    return [case.id, case.group_id, case.input, case.expected, case.metadata]
-
-
-def case_from(row: Row) -> Case:
-    return Case(id=row[0], group_id=row[1], input=row[2], expected=row[3], metadata=row[4])
+FORMAT = 2
+Row = Record
 
 
-def judgment_row(judgment: Judgment, *, details: bool = True) -> Row | Literal[True]:
-    if judgment is PASSED:
-        return True
-    row = [judgment.passed, judgment.explanation, judgment.score, judgment.status]
-    return [*row, judgment.details] if details and judgment.details is not None else row
+def judgment_row(judgment: Judgment) -> Record | Literal[True]:
+    return True if judgment is PASSED else _JUDGMENTS.encode(judgment)
 
 
-def judgment_from(row: Row | Literal[True]) -> Judgment:
-    return PASSED if row is True else Judgment(*row)
+def judgment_from(record: Record | Literal[True]) -> Judgment:
+    return PASSED if record is True else _JUDGMENTS.decode(record)
 
 
-def result_row(result: Result, *, details: bool = True) -> Row:
-    """The execution comes last, so that the store can keep it apart."""
-    judgments = {
-        name: judgment_row(judgment, details=details) for name, judgment in result.judgments.items()
-    }
-    return [
-        result.case_id,
-        result.replicate,
-        judgments,
-        result.origin,
-        result.cached_judgments,
-        result.execution,
-    ]
+def _encode_judgments(judgments: Mapping[str, Judgment]) -> Record:
+    return {name: judgment_row(judgment) for name, judgment in judgments.items()}
 
 
-def result_from(row: Row) -> Result:
-    case_id, replicate, judgments, origin, cached_judgments, execution = row
-    if all(each is True for each in judgments.values()):
-        judged = _all_passed(tuple(judgments))
-    else:
-        judged = {name: judgment_from(judgment) for name, judgment in judgments.items()}
-    call = Execution(*execution[:6])
-    return Result(case_id, replicate, call, judged, origin, cached_judgments)
+def _decode_judgments(records: Record) -> Mapping[str, Judgment]:
+    for record in records.values():
+        if record is not True:
+            return {name: judgment_from(each) for name, each in records.items()}
+    return _all_passed(tuple(records))
 
 
 @lru_cache
 def _all_passed(criteria: tuple[str, ...]) -> Mapping[str, Judgment]:
-    """Most results are this, and in a large run one copy each adds up."""
+    """Most results pass everything, and in a large run a copy for each would add up."""
     return MappingProxyType(dict.fromkeys(criteria, PASSED))
 
 
-def suite_header(suite: SuiteRun) -> dict[str, Any]:
-    return _fields(suite, without=("cases", "results"))
+def encode_trace(trace: Trace) -> Record:
+    """The requests' messages stand apart under `messages`, so that they are easy to leave out."""
+    record: Record = {"requests": [_REQUESTS.encode(each, ["messages"]) for each in trace]}
+    if any(each.messages for each in trace):
+        record["messages"] = _encode_messages(trace)
+    return record
+
+
+def decode_trace(record: Record) -> Trace:
+    requests = map(_REQUESTS.decode, record["requests"])
+    if not record.get("messages"):
+        return tuple(requests)
+    distinct = tuple(map(_MESSAGES.decode, record["messages"]["distinct"]))
+    return tuple(
+        replace(request, messages=tuple(each for at, end in spans for each in distinct[at:end]))
+        for request, spans in zip(requests, record["messages"]["spans"], strict=True)
+    )
+
+
+def _encode_messages(trace: Trace) -> Record:
+    """An agent sends its whole history at each step, so requests name spans of one list."""
+    distinct: list[Record] = []
+    positions: dict[str, int] = {}
+    spans_by_request = []
+    for request in trace:
+        spans: list[list[int]] = []
+        for record in map(_MESSAGES.encode, request.messages):
+            if (position := positions.setdefault(compact(record), len(distinct))) == len(distinct):
+                distinct.append(record)
+            if spans and spans[-1][1] == position:
+                spans[-1][1] += 1
+            else:
+                spans.append([position, position + 1])
+        spans_by_request.append(spans)
+    return {"distinct": distinct, "spans": spans_by_request}
+
+
+_SPECIAL = {
+    Mapping[str, Judgment]: Converter(_encode_judgments, _decode_judgments),
+    Trace: Converter(encode_trace, decode_trace),
+}
+_JUDGMENTS = RecordCodec(Judgment, _SPECIAL)
+_MESSAGES = RecordCodec(Message, _SPECIAL)
+_REQUESTS = RecordCodec(ModelRequest, _SPECIAL)
+CASES = RecordCodec(Case, _SPECIAL)
+EXECUTIONS = RecordCodec(Execution, _SPECIAL)
+RESULTS = RecordCodec(Result, _SPECIAL)
+SUITES = RecordCodec(SuiteRun, _SPECIAL)
+RUNS = RecordCodec(Run, _SPECIAL)
+
+case_row = CASES.encode
+execution_row = EXECUTIONS.encode
+execution_from = EXECUTIONS.decode
+result_row = RESULTS.encode
+result_from = RESULTS.decode
+
+
+def suite_header(suite: SuiteRun) -> Record:
+    return SUITES.encode(suite, without=("cases", "results"))
 
 
 def suite_from(
-    header: Mapping[str, Any], cases: Iterable[Row], results: Iterable[Row] = ()
+    header: Mapping[str, Any], cases: Iterable[Record], results: Sequence[Record] = ()
 ) -> SuiteRun:
-    rebuilt: dict[str, Any] = {
-        "criteria": tuple(Criterion(**_tupled(each)) for each in header["criteria"]),
-        "looks": tuple(EarlyLook(*look) for look in header["looks"]),
-        "cases": tuple(map(case_from, cases)),
-        "results": tuple(map(result_from, results)),
-    }
-    return SuiteRun(**_tupled(header) | rebuilt)
+    return SUITES.decode({**header, "cases": cases, "results": results})
 
 
-def run_header(run: Run) -> dict[str, Any]:
-    return _fields(run, without=("suites",))
-
-
-def run_from(header: Mapping[str, Any], suites: Iterable[SuiteRun] = ()) -> Run:
-    rebuilt: dict[str, Any] = {"spend": Spend(*header["spend"][:5]), "suites": tuple(suites)}
-    return Run(**_tupled(header) | rebuilt)
-
-
-def _fields(value: Run | SuiteRun, without: tuple[str, ...]) -> dict[str, Any]:
-    names = (each.name for each in fields(value) if each.name not in without)
-    return {name: plain(getattr(value, name)) for name in names}
-
-
-def _tupled(data: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(item) if isinstance(item, list) else item for key, item in data.items()}
+def run_header(run: Run) -> Record:
+    return RUNS.encode(run, without=("suites",))

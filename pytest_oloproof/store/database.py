@@ -1,4 +1,4 @@
-"""The SQLite file that runs and workers share."""
+"""The SQLite file that holds a project's runs: its tables, transactions and errors."""
 
 import json
 import sqlite3
@@ -11,35 +11,42 @@ from pathlib import Path
 from pytest_oloproof.errors import OloproofError, shown_path
 from pytest_oloproof.files.atomic import private_folder
 from pytest_oloproof.model.values import printable
+from pytest_oloproof.store.codec import FORMAT
 from pytest_oloproof.store.location import store_path
 from pytest_oloproof.store.presence import Presence
+from pytest_oloproof.store.records import UnknownFieldError
 
-FORMAT = 1
+# These statements make a new store, and also upgrade one of format 1. Its runs stay as they were
+# written, and are converted when they are read.
 _SCHEMA = (
-    """CREATE TABLE runs (
+    """CREATE TABLE IF NOT EXISTS runs (
         number INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, owner TEXT, listed INTEGER NOT NULL,
         summary TEXT NOT NULL, header TEXT NOT NULL, suites TEXT NOT NULL)""",
-    """CREATE TABLE parts (
+    """CREATE TABLE IF NOT EXISTS parts (
         run TEXT, suite INTEGER, kind TEXT, position INTEGER, blob TEXT NOT NULL,
         PRIMARY KEY (run, suite, kind, position)) WITHOUT ROWID""",
-    "CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
-    """CREATE TABLE details (
+    "CREATE TABLE IF NOT EXISTS blobs (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    """CREATE TABLE IF NOT EXISTS details (
         run TEXT, suite INTEGER, expires REAL NOT NULL, data BLOB NOT NULL,
         PRIMARY KEY (run, suite))""",
-    """CREATE TABLE generations (
+    """CREATE TABLE IF NOT EXISTS messages (
+        run TEXT, suite INTEGER, start INTEGER, expires REAL NOT NULL, data BLOB NOT NULL,
+        PRIMARY KEY (run, suite, start))""",
+    """CREATE TABLE IF NOT EXISTS generations (
         id INTEGER PRIMARY KEY AUTOINCREMENT, lineage TEXT NOT NULL, identity TEXT NOT NULL,
         seed TEXT NOT NULL, session TEXT NOT NULL, created REAL NOT NULL, used REAL NOT NULL,
         lasting INTEGER NOT NULL)""",
-    """CREATE TABLE reads (
+    """CREATE TABLE IF NOT EXISTS reads (
         generation INTEGER, path TEXT, digest TEXT NOT NULL, PRIMARY KEY (generation, path))""",
-    """CREATE TABLE calls (
+    """CREATE TABLE IF NOT EXISTS calls (
         generation INTEGER, key TEXT, reply TEXT NOT NULL, PRIMARY KEY (generation, key))""",
-    """CREATE TABLE claims (
+    """CREATE TABLE IF NOT EXISTS claims (
         generation INTEGER, key TEXT, owner TEXT NOT NULL,
         PRIMARY KEY (generation, key)) WITHOUT ROWID""",
-    "CREATE TABLE spending (account TEXT PRIMARY KEY, calls INTEGER, tokens INTEGER, usd REAL)",
+    "CREATE TABLE IF NOT EXISTS spending (account TEXT PRIMARY KEY, calls, tokens, usd)",
+    f"PRAGMA user_version = {FORMAT}",
 )
-_NO_FAULT_OF_THE_FILE = tuple(
+_ENVIRONMENT_ERRORS = tuple(
     f"SQLITE_{name}" for name in ("BUSY", "CANTOPEN", "FULL", "IOERR", "PERM", "READONLY", "TOOBIG")
 )
 
@@ -55,21 +62,19 @@ class Database:
         self.folder = folder
         self.path = store_path(folder)
         self._lock = threading.RLock()
-        with self._explained():
+        with self._explaining_errors():
             private_folder(folder)
             self.presence = Presence(self.path.with_suffix(".live"))
             self._connection = sqlite3.connect(
                 self.path, timeout=120, isolation_level=None, check_same_thread=False
             )
-            # Expired result rows must be gone, not merely unlinked.
+            # Expired details and messages must be overwritten, not merely unlinked.
             self._connection.execute("PRAGMA secure_delete = ON")
-        if self._format() == 0:
-            self._create()
-        if (found := self._format()) != FORMAT:
-            raise StoreError(
-                f"The store {shown_path(self.path)} has format {found}, and this release reads "
-                f"format {FORMAT}. Upgrade pytest-oloproof."
-            )
+        with self.reading() as connection:
+            is_new = self.read_format(connection) == 0
+        if is_new:
+            with self.writing():
+                pass
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -78,11 +83,33 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
+        """The first write upgrades an older store, so reading alone leaves it as it is."""
         with self._transaction("BEGIN IMMEDIATE") as connection:
+            if self.read_format(connection) < FORMAT:
+                for statement in _SCHEMA:
+                    connection.execute(statement)
             yield connection
 
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Explains why stored data does not make a run."""
+        try:
+            yield
+        except UnknownFieldError as error:
+            raise StoreError(f"A run in {shown_path(self.path)} cannot be read: {error}.") from None
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            raise self.damaged(error) from error
+
+    def read_format(self, connection: sqlite3.Connection) -> int:
+        if (found := int(connection.execute("PRAGMA user_version").fetchone()[0])) > FORMAT:
+            raise StoreError(
+                f"The store {shown_path(self.path)} has format {found}, and this release reads "
+                f"up to format {FORMAT}. Upgrade pytest-oloproof."
+            )
+        return found
+
     def shrink(self) -> None:
-        with self._lock, self._explained():
+        with self._lock, self._explaining_errors():
             self._connection.execute("VACUUM")
 
     def close(self) -> None:
@@ -98,30 +125,19 @@ class Database:
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained(), self._connection as connection:
+        with self._lock, self._explaining_errors(), self._connection as connection:
             connection.execute(begin)
             yield connection
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error, json.JSONDecodeError, zlib.error) as error:
             code = getattr(error, "sqlite_errorname", "")
-            if not isinstance(error, OSError) and not code.startswith(_NO_FAULT_OF_THE_FILE):
+            if not isinstance(error, OSError) and not code.startswith(_ENVIRONMENT_ERRORS):
                 raise self.damaged(error) from error
             raise StoreError(
                 f"The store {shown_path(self.path)} cannot be used: {error}. "
                 "Check the disk's free space and the folder's permissions."
             ) from error
-
-    def _format(self) -> int:
-        with self.reading() as connection:
-            return int(connection.execute("PRAGMA user_version").fetchone()[0])
-
-    def _create(self) -> None:
-        with self.writing() as connection:
-            if connection.execute("PRAGMA user_version").fetchone()[0] == 0:
-                for statement in _SCHEMA:
-                    connection.execute(statement)
-                connection.execute(f"PRAGMA user_version = {FORMAT}")

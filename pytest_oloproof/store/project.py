@@ -5,13 +5,16 @@ import os
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from pytest_oloproof.errors import ConfigError, shown_path
+from pytest_oloproof.credentials import Secrets
+from pytest_oloproof.errors import ConfigError, OloproofError, shown_path
 from pytest_oloproof.model.rating import Rating, applicable, overridden
 from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.values import digest
 from pytest_oloproof.store.database import Database
 from pytest_oloproof.store.location import store_path
 from pytest_oloproof.store.ratings import load_ratings, ratings_path
@@ -20,6 +23,8 @@ from pytest_oloproof.store.saved import load_saved
 
 
 class Project:
+    """The way in to a folder's runs and ratings. The store is opened at its first use."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -40,14 +45,18 @@ class Project:
         if database := self.__dict__.pop("database", None):
             database.close()
 
-    def find(self, reference: str, start: Path = Path()) -> Run:
-        """A run by its id, a unique prefix, `latest`, `latest~N`, or a saved file."""
+    def find(self, reference: str, start: Path = Path(), *, with_results: bool = False) -> Run:
+        """A run by its id, a unique prefix, `latest`, `latest~N`, or a saved file.
+
+        With `with_results`, `latest` passes over runs that failed to start or were killed. That
+        suits a baseline or a rerun, but never the run that a verdict is about.
+        """
         if (start / reference).is_file():
             return load_saved(start / reference)
         if not self.has_store:
             problem = f"there is no such file, and {shown_path(self.folder)} has no stored runs"
             raise ConfigError(problem, key=reference)
-        return self.runs.load(self.runs.resolve(reference))
+        return self.runs.load(self.runs.resolve(reference, with_results=with_results))
 
     def ratings(self, suites: Iterable[SuiteRun]) -> dict[str, Rating]:
         paths = dict.fromkeys(ratings_path(self.folder, suite) for suite in suites)
@@ -61,6 +70,27 @@ class Project:
         commit = self._git("rev-parse", "HEAD")
         return Run(f"run_{os.urandom(6).hex()}", now(), self.user, commit)
 
+    def record_failed_start(self, message: str, begun: str | None = None) -> None:
+        """Make a run that could not start the latest, so that no earlier one answers for it.
+
+        `begun` is its id, if it got as far as being listed.
+        """
+        if not self.has_store:
+            return
+        run = self.new_run()
+        run = replace(run, id=begun or run.id, status="failed", session_exit_code=2)
+        secrets = Secrets()
+        secrets.add_folder(self.folder)
+        with suppress(OloproofError):  # the caller has a better error to show
+            self.runs.save(replace(run, session_problem=secrets.hidden(message)), {})
+
+    def worktree_digest(self) -> str | None:
+        """Of the commit and the uncommitted changes to tracked files. None outside git."""
+        commit = self._git("rev-parse", "HEAD")
+        plainly = "--binary", "--no-ext-diff", "--no-textconv", "--no-relative", "--submodule=diff"
+        changes = commit and self._git("diff", *plainly, "HEAD")
+        return None if changes is None else digest(commit, changes)
+
     @cached_property
     def user(self) -> str:
         name = os.environ.get("GITHUB_ACTOR") or os.environ.get("GITLAB_USER_LOGIN")
@@ -73,7 +103,9 @@ class Project:
             done = subprocess.run(["git", *arguments], cwd=self.folder, capture_output=True)
         except OSError:
             return None
-        return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None
+        return (
+            done.stdout.decode(errors="backslashreplace").strip() if done.returncode == 0 else None
+        )
 
 
 def now() -> str:

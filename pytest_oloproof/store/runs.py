@@ -1,34 +1,27 @@
-"""The history of runs.
+"""The history of runs: adding to it, finding a run in it, and pruning it."""
 
-Cases, outputs and judgments are kept apart, in compressed blobs named by their content, so a
-rerun stores only what is new.
-"""
-
-import hashlib
 import json
 import re
-import sqlite3
 import time
-import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.run import Run
 from pytest_oloproof.model.values import compact
-from pytest_oloproof.store import codec
-from pytest_oloproof.store.database import Database
+from pytest_oloproof.store import codec, format1
+from pytest_oloproof.store.blobs import drop_unused_blobs
+from pytest_oloproof.store.database import Database, StoreError
+from pytest_oloproof.store.records import Record
+from pytest_oloproof.store.suites import SuiteAddress, SuiteReader, write_suite
 
-T = TypeVar("T")
-
-_ROWS_PER_BLOB = 2000
-_DAY_S = 86400
+_EXPIRING_TABLES = "details", "messages"
 
 
 class Listing(NamedTuple):
-    """A run without its suites, and the summary of its last verdict."""
+    """What identifies a run and how it ended, with the summary of its last verdict."""
 
     run: Run
     summary: Mapping[str, Any]
@@ -43,53 +36,35 @@ class Listing(NamedTuple):
 
 
 class Runs:
+    """The runs in a store. One that is under way has an `owner`: the process that runs it."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def begin(self, run: Run) -> None:
+        """List the run now, so that it shows as interrupted if this process dies."""
         with self._database.writing() as connection:
             connection.execute(
                 "INSERT INTO runs VALUES (NULL, ?, ?, 1, '{}', ?, '[]')",
-                (run.id, self._database.presence.enter(), compact(codec.run_header(run))),
+                (run.id, self._database.presence.enter(), _header_text(run)),
             )
 
     def save(self, run: Run, summary: Mapping[str, Any], *, listed: bool = True) -> None:
         """Store the run whole or not at all. A baseline from a file is kept, but not listed."""
         suites = compact([codec.suite_header(suite) for suite in run.suites])
-        parts = [
-            (number, kind, position, _packed(rows))
-            for number, suite in enumerate(run.suites)
-            for kind, position, rows in _parts(suite)
-        ]
         with self._database.writing() as connection:
             connection.execute(
                 """INSERT INTO runs VALUES (NULL, ?, NULL, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
                 SET owner = NULL, summary = excluded.summary, header = excluded.header,
                     suites = excluded.suites""",
-                (run.id, listed, compact(summary), compact(codec.run_header(run)), suites),
+                (run.id, listed, compact(summary), _header_text(run), suites),
             )
-            for number, kind, position, data in parts:
-                name = hashlib.sha256(data).hexdigest()[:32]
-                connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (name, data))
-                connection.execute(
-                    "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?)",
-                    (run.id, number, kind, position, name),
-                )
             for number, suite in enumerate(run.suites):
-                if details := list(_details(suite)):
-                    connection.execute(
-                        "INSERT OR REPLACE INTO details VALUES (?, ?, ?, ?)",
-                        (
-                            run.id,
-                            number,
-                            time.time() + suite.retention_days * _DAY_S,
-                            _packed(details),
-                        ),
-                    )
-        self._drop_expired_details()
+                write_suite(connection, SuiteAddress(run.id, number), suite)
+        self._drop_expired()
 
     def discard(self, run_id: str) -> None:
-        """Forget a run that was begun, but never got as far as a case."""
+        """Forget a run that was begun, but turned out to have no suite."""
         with self._database.writing() as connection:
             connection.execute("DELETE FROM runs WHERE id = ?", (run_id,))
 
@@ -104,27 +79,36 @@ class Runs:
         with self._database.reading() as connection:
             rows = connection.execute(
                 "SELECT header, owner, summary FROM runs WHERE listed ORDER BY number DESC"
-            )
-            return [Listing(self._run(head, owner), json.loads(text)) for head, owner, text in rows]
+            ).fetchall()
+        with self._database.decoding():
+            return [
+                Listing(self._run(_listed_fields(header), owner), json.loads(summary))
+                for header, owner, summary in rows
+            ]
 
     def has(self, run_id: str) -> bool:
         with self._database.reading() as connection:
             return bool(connection.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone())
 
-    def resolve(self, reference: str) -> str:
-        """The id that `latest`, `latest~N` or a prefix stands for."""
+    def resolve(self, reference: str, *, with_results: bool = False) -> str:
+        """The id that `latest`, `latest~N` or a prefix stands for.
+
+        `with_results` counts no run that failed to start or was killed.
+        """
         with self._database.reading() as connection:
             rows = connection.execute(
-                "SELECT id, listed, owner FROM runs ORDER BY number DESC"
+                "SELECT id, listed AND NOT (? AND suites = '[]'), owner FROM runs "
+                "ORDER BY number DESC",
+                (with_results,),
             ).fetchall()
-        if back := re.fullmatch(r"latest(?:~(\d+))?", reference):
-            alive = self._database.presence.is_alive
+        if latest := re.fullmatch(r"latest(?:~(\d+))?", reference):
+            alive, steps_back = self._database.presence.is_alive, int(latest[1] or 0)
             ended = [
-                name for name, listed, owner in rows if listed and not (owner and alive(owner))
+                name for name, counts, owner in rows if counts and not (owner and alive(owner))
             ]
-            if int(back[1] or 0) >= len(ended):
+            if steps_back >= len(ended):
                 raise ConfigError(f"the store has {len(ended)} runs", key=reference)
-            return str(ended[int(back[1] or 0)])
+            return str(ended[steps_back])
         found = [name for name, _, _ in rows if name.startswith((reference, f"run_{reference}"))]
         if len(found) != 1:
             problem = f"could be {listing(found)}" if found else "there is no such run or file"
@@ -132,19 +116,19 @@ class Runs:
         return str(found[0])
 
     def load(self, run_id: str) -> Run:
-        self._drop_expired_details()
-        with self._database.reading() as connection:
-            header, owner, headers = connection.execute(
+        """Long outputs and traces are read on demand, so the store must stay open."""
+        self._drop_expired()
+        with self._database.reading() as connection, self._database.decoding():
+            text, owner, headers = connection.execute(
                 "SELECT header, owner, suites FROM runs WHERE id = ?", (run_id,)
             ).fetchone()
-            try:
-                suites = [
-                    _suite(connection, run_id, number, each)
-                    for number, each in enumerate(json.loads(headers))
-                ]
-            except (LookupError, ValueError, TypeError) as error:
-                raise self._database.damaged(error) from error
-            return replace(self._run(header, owner), suites=tuple(suites))
+            stored_format, record = _parse_header(text)
+            read = SuiteReader.read_format1 if stored_format == 1 else SuiteReader.read
+            suites = tuple(
+                read(SuiteReader(self._database, SuiteAddress(run_id, number)), connection, header)
+                for number, header in enumerate(json.loads(headers))
+            )
+            return replace(self._run(record, owner), suites=suites)
 
     def prune(self, keep: int) -> int:
         """Drop all but the newest runs and their baselines, and say how many went."""
@@ -157,69 +141,44 @@ class Runs:
                 AND (NOT listed OR id IN (SELECT value FROM json_each(?)))""",
                 (names, compact([run.id for run in history])),
             ).rowcount
-            for table in ("parts", "details"):
+            for table in ("parts", *_EXPIRING_TABLES):
                 connection.execute(f"DELETE FROM {table} WHERE run NOT IN (SELECT id FROM runs)")
-            connection.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT blob FROM parts)")
+            drop_unused_blobs(connection)
         return dropped
 
-    def _run(self, header: str, owner: str | None) -> Run:
-        run = codec.run_from(json.loads(header))
+    def _run(self, record: Record, owner: str | None) -> Run:
+        run = codec.RUNS.decode(record)
         died = owner is not None and not self._database.presence.is_alive(owner)
         return replace(run, status="interrupted") if died else run
 
-    def _drop_expired_details(self) -> None:
-        expired = "FROM details WHERE expires <= ?", (time.time(),)
+    def _drop_expired(self) -> None:
+        now = (time.time(),)
         with self._database.reading() as connection:
-            any_expired = connection.execute(f"SELECT 1 {expired[0]}", expired[1]).fetchone()
-        if any_expired:
-            with self._database.writing() as connection:
-                connection.execute(f"DELETE {expired[0]}", expired[1])
+            is_format1 = self._database.read_format(connection) == 1  # which had no messages
+            expired = [
+                table
+                for table in (("details",) if is_format1 else _EXPIRING_TABLES)
+                if connection.execute(f"SELECT 1 FROM {table} WHERE expires <= ?", now).fetchone()
+            ]
+        for table in expired:
+            # A read-only store must still open. Readers pass over what has expired.
+            with suppress(StoreError), self._database.writing() as connection:
+                connection.execute(f"DELETE FROM {table} WHERE expires <= ?", now)
 
 
-def _packed(rows: Sequence[Any]) -> bytes:
-    return zlib.compress(compact(rows).encode(), 1)
+def _header_text(run: Run) -> str:
+    return compact({"format": codec.FORMAT, **codec.run_header(run)})
 
 
-def _unpacked(data: bytes) -> Any:
-    return json.loads(zlib.decompress(data))
+def _parse_header(text: str) -> tuple[int, Record]:
+    """The format in which the run was stored, and its header as a record of today's."""
+    record = json.loads(text)
+    stored_format = record.pop("format", 1)
+    return stored_format, format1.upgrade_run(record) if stored_format == 1 else record
 
 
-def _parts(suite: SuiteRun) -> Iterator[tuple[str, int, list[codec.Row]]]:
-    for position, cases in enumerate(_blobfuls(suite.cases)):
-        yield "cases", position, [codec.case_row(case) for case in cases]
-    for position, results in enumerate(_blobfuls(suite.results)):
-        rows = [codec.result_row(result, details=False) for result in results]
-        yield "judgments", position, [row[:-1] for row in rows]
-        yield "executions", position, [row[-1] for row in rows]
-
-
-def _blobfuls(rows: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (rows[at : at + _ROWS_PER_BLOB] for at in range(0, len(rows), _ROWS_PER_BLOB))
-
-
-def _details(suite: SuiteRun) -> Iterator[codec.Row]:
-    for position, result in enumerate(suite.results):
-        for name, judgment in result.judgments.items():
-            if judgment.details is not None:
-                yield position, name, judgment.details
-
-
-def _suite(
-    connection: sqlite3.Connection, run_id: str, number: int, header: Mapping[str, Any]
-) -> SuiteRun:
-    rows: dict[str, list[Any]] = defaultdict(list)
-    for kind, data in connection.execute(
-        """SELECT kind, data FROM parts LEFT JOIN blobs ON digest = blob
-        WHERE run = ? AND suite = ? ORDER BY kind, position""",
-        (run_id, number),
-    ):
-        rows[kind] += _unpacked(data)
-    results = [
-        [*row, call] for row, call in zip(rows["judgments"], rows["executions"], strict=True)
-    ]
-    for (data,) in connection.execute(
-        "SELECT data FROM details WHERE run = ? AND suite = ?", (run_id, number)
-    ):
-        for position, name, details in _unpacked(data):
-            results[position][2][name].append(details)
-    return codec.suite_from(header, rows["cases"], results)
+def _listed_fields(text: str) -> Record:
+    """Only these are read, so that a later release's run does not break the whole history."""
+    record = _parse_header(text)[1]
+    names = "id", "started", "user", "commit", "status", "baseline_id", "resume_key", "policy_path"
+    return {name: record[name] for name in names if name in record}

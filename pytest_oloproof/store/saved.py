@@ -9,40 +9,42 @@ from typing import Any
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.atomic import write_atomically
 from pytest_oloproof.files.text import read_text
-from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.run import Result, Run, SuiteRun
 from pytest_oloproof.model.values import compact
-from pytest_oloproof.store import codec
+from pytest_oloproof.store import codec, format1
+from pytest_oloproof.store.records import Record, UnknownFieldError
 
-FORMAT = 1
-_MARK = "pytest_oloproof_run"
+MARK = "pytest_oloproof_run"
 
 
-def save_run(run: Run, path: Path) -> None:
-    write_atomically(path, saved_text(run).encode())
+def save_run(run: Run, path: Path, *, traces: bool = False) -> None:
+    write_atomically(path, saved_text(run, traces=traces).encode())
 
 
 def load_saved(path: Path) -> Run:
     return from_saved_text(read_text(path), path)
 
 
-def saved_text(run: Run) -> str:
-    suites = ",\n".join(map(_suite_text, run.suites))
+def saved_text(run: Run, *, traces: bool = False) -> str:
+    """`traces` keeps the messages of model requests, which hold prompts and documents."""
+    suites = ",\n".join(_suite_text(suite, traces) for suite in run.suites)
     content = f'"run":{compact(codec.run_header(run))},\n"suites":[\n{suites}]}}\n'
-    return f'{{"{_MARK}":{FORMAT},"checksum":"{_checksum(content)}",\n{content}'
+    return f'{{"{MARK}":{codec.FORMAT},"checksum":"{_checksum(content)}",\n{content}'
 
 
 def from_saved_text(text: str, path: Path | None = None) -> Run:
     try:
         data = json.loads(text)
-        if data[_MARK] != FORMAT:
-            problem = f"this saved run has format {data[_MARK]}; upgrade pytest-oloproof"
+        if data[MARK] not in (1, codec.FORMAT):
+            problem = f"this saved run has format {data[MARK]}; upgrade pytest-oloproof"
             raise ConfigError(problem, file=path)
-        # A merge or a hand can drop a failure and leave valid JSON.
+        # A merge or an edit can drop a failure and leave valid JSON.
         if data["checksum"] != _checksum(text[text.index('"run"') :]):
             problem = "it has been edited or merged since it was saved; save it again"
             raise ConfigError(problem, file=path)
-        suites = (codec.suite_from(s["suite"], s["cases"], s["results"]) for s in data["suites"])
-        return codec.run_from(data["run"], suites)
+        return _decode_format1(data) if data[MARK] == 1 else _decode(data)
+    except UnknownFieldError as error:
+        raise ConfigError(str(error), file=path) from None
     except json.JSONDecodeError as error:
         problem = f"not a whole saved run ({error.msg})"
         raise ConfigError(problem, file=path, line=error.lineno) from error
@@ -50,16 +52,37 @@ def from_saved_text(text: str, path: Path | None = None) -> Run:
         raise ConfigError("not a run as --oloproof-save writes it", file=path) from error
 
 
+def _decode(data: Record) -> Run:
+    suites = (codec.suite_from(s["suite"], s["cases"], s["results"]) for s in data["suites"])
+    return codec.RUNS.decode(data["run"], suites=tuple(suites))
+
+
+def _decode_format1(data: Record) -> Run:
+    suites = [format1.upgrade_suite(s["suite"], s["cases"], s["results"]) for s in data["suites"]]
+    return codec.RUNS.decode(format1.upgrade_run(data["run"]) | {"suites": suites})
+
+
 def _checksum(content: str) -> str:
-    """Blind to white space, which git and formatters change."""
+    """It ignores white space, which git and formatters change."""
     return hashlib.sha256(content.encode().translate(None, b" \t\r\n")).hexdigest()[:16]
 
 
-def _suite_text(suite: SuiteRun) -> str:
+def _suite_text(suite: SuiteRun, traces: bool) -> str:
     cases = _lines(codec.case_row(case) for case in suite.cases)
-    results = _lines(codec.result_row(result, details=False) for result in suite.results)
+    results = _lines(_result_record(result, suite, traces) for result in suite.results)
     header = compact(codec.suite_header(suite))
     return f'{{"suite":{header},\n"cases":[\n{cases}],\n"results":[\n{results}]}}'
+
+
+def _result_record(result: Result, suite: SuiteRun, traces: bool) -> Record:
+    record = codec.result_row(result)
+    if not traces:
+        record["execution"].get("trace", {}).pop("messages", None)
+    for criterion in suite.criteria:
+        judgment = record["judgments"].get(criterion.name)
+        if criterion.details_view == "tables" and isinstance(judgment, dict):
+            judgment.pop("details", None)  # rows of the user's database
+    return record
 
 
 def _lines(rows: Iterator[Any]) -> str:

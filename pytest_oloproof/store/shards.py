@@ -9,9 +9,9 @@ from pytest_oloproof.model.values import digest
 
 
 def merged(named: Sequence[tuple[str, Run]]) -> Run:
-    """Each has its file's name. A lost one leaves cases unanswered, so the run is partial."""
+    """Takes shards with their files' names. A lost shard leaves the run partial."""
     (first_name, first), shards = named[0], [shard for _, shard in named]
-    suites: dict[str, SuiteRun] = {}
+    suites: dict[tuple[str, str | None], SuiteRun] = {}
     for position, (name, shard) in enumerate(named):
         try:
             if any(shard.id == earlier.id for earlier in shards[:position]):
@@ -19,9 +19,8 @@ def merged(named: Sequence[tuple[str, Run]]) -> Run:
             if shard.commit != first.commit:
                 raise ConfigError(f"it was run on another commit than {first_name}")
             for suite in shard.suites:
-                suites[suite.name] = (
-                    _joined(suites[suite.name], suite) if suite.name in suites else suite
-                )
+                earlier = suites.get(suite.key)
+                suites[suite.key] = _join(earlier, suite) if earlier else suite
         except ConfigError as error:
             raise ConfigError(error.problem, file=name, key="shard") from None
     unfinished = [shard.status for shard in shards if shard.status != "finished"]
@@ -29,19 +28,19 @@ def merged(named: Sequence[tuple[str, Run]]) -> Run:
         first,
         id=f"run_{digest(sorted(each.id for each in shards))[:12]}" if named[1:] else first.id,
         status=unfinished[0] if unfinished else "finished",
-        # What one shard left out was another's to run, whatever the policy lets go.
+        # A case that one shard deselected was another's to run, so no policy may excuse it.
         suites=tuple(replace(suite, unselected=()) for suite in suites.values()),
         spend=Spend.total(shard.spend for shard in shards),
         notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
     )
 
 
-def _joined(ours: SuiteRun, theirs: SuiteRun) -> SuiteRun:
+def _join(ours: SuiteRun, theirs: SuiteRun) -> SuiteRun:
     if ours.looks or theirs.looks:
         raise ConfigError("a run with early stopping cannot be a shard")
-    for part in ("cases", "criteria", "replicates", "metrics", "system"):
+    for part in ("cases", "criteria", "replicates", "metrics", "system", "repeats"):
         if getattr(ours, part) != getattr(theirs, part):
-            raise ConfigError(f"`{ours.name}` differs from the other shards in its {part}")
+            raise ConfigError(f"`{ours.title}` differs from the other shards in its {part}")
     if ours.identity and theirs.identity and ours.identity != theirs.identity:
         changed = {label for label, _ in ours.identity.items() ^ theirs.identity.items()}
         raise ConfigError(

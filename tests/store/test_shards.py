@@ -36,8 +36,8 @@ def test_a_saved_run_comes_back_whole_however_it_is_laid_out(tmp_path, text):
         (TEXT.replace('"cases":[', '"cases":[\n<<<<<<< HEAD'), "not a whole saved run"),
         ('{"format": 1, "gate": {}}', "not a run as --oloproof-save writes it"),
         ("[" * 100_000, "not a run as --oloproof-save writes it"),
-        (TEXT.replace('_run":1', '_run":2'), "format 2; upgrade"),
-        (TEXT.replace("[false,", "[true,"), "edited or merged"),
+        (TEXT.replace('_run":2', '_run":3'), "format 3; upgrade"),
+        (TEXT.replace(":false", ":true"), "edited or merged"),
     ],
     ids=range(7),
 )

@@ -1,0 +1,108 @@
+"""Dataclasses and named tuples as JSON objects, field by field, as their type hints describe them.
+
+A field that holds its default is not written. So a new field needs no change here, and an older
+release reads every record that does not use it. That release refuses the others, since a verdict
+that ignored a field could be wrong. It follows that a stored field's default must never change.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Any, Generic, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from pytest_oloproof.model.values import plain
+
+T = TypeVar("T")
+Record = dict[str, Any]
+
+
+class UnknownFieldError(ValueError):
+    """A record has a field that a later release added."""
+
+
+class Converter(NamedTuple):
+    """Turns one type's values into JSON data, and back."""
+
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
+
+
+class RecordCodec(Generic[T]):
+    """The records of one class. `special` has the converters of types with a form of their own."""
+
+    def __init__(self, cls: type[T], special: Mapping[Any, Converter]) -> None:
+        self._cls, self._special = cls, special
+
+    def encode(self, value: T, without: Collection[str] = ()) -> Record:
+        record, converters = {}, self._converters
+        for name, default in self._defaults.items():
+            if name in without or (item := getattr(value, name)) is default or item == default:
+                continue
+            converts = item is not None and name in converters
+            record[name] = converters[name].encode(item) if converts else item
+        return record
+
+    def decode(self, record: Mapping[str, Any], **given: Any) -> T:
+        """`given` has the fields that were kept apart from the record."""
+        for name, converter in self._converters.items():
+            if (item := record.get(name)) is not None:
+                given[name] = converter.decode(item)
+        try:
+            return self._cls(**{**record, **given} if given else record)
+        except TypeError:
+            if unknown := sorted(record.keys() - self._defaults.keys()):
+                raise UnknownFieldError(
+                    f"a later release wrote it, with the field `{unknown[0]}`; "
+                    "upgrade pytest-oloproof"
+                ) from None
+            raise
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        cls: Any = self._cls
+        if not dataclasses.is_dataclass(self._cls):
+            return dict.fromkeys(cls._fields, dataclasses.MISSING) | dict(cls._field_defaults)
+        return {
+            each.name: each.default_factory() if callable(each.default_factory) else each.default
+            for each in dataclasses.fields(cls)
+            if each.compare
+        }
+
+    @cached_property
+    def _converters(self) -> dict[str, Converter]:
+        hints = get_type_hints(self._cls)
+        return {name: each for name in self._defaults if (each := self._converter(hints[name]))}
+
+    def _converter(self, hint: Any) -> Converter | None:
+        """None for a type that JSON holds as it is."""
+        if hint in self._special:
+            return self._special[hint]
+        origin, arguments = get_origin(hint), get_args(hint)
+        if origin in (Union, UnionType):
+            return self._converter(next(each for each in arguments if each is not NoneType))
+        if origin is tuple:
+            return _for_tuples(self._converter(arguments[0]))
+        if origin in (Mapping, dict):
+            return _for_mappings(self._converter(arguments[1]))
+        if dataclasses.is_dataclass(hint) or hasattr(hint, "_field_defaults"):
+            codec: RecordCodec[Any] = RecordCodec(hint, self._special)  # type: ignore[arg-type]
+            return Converter(codec.encode, codec.decode)
+        return None
+
+
+def _for_tuples(items: Converter | None) -> Converter:
+    if items is None:
+        return Converter(list, tuple)
+    return Converter(
+        lambda values: list(map(items.encode, values)), lambda data: tuple(map(items.decode, data))
+    )
+
+
+def _for_mappings(items: Converter | None) -> Converter:
+    if items is None:
+        return Converter(plain, dict)
+    return Converter(
+        lambda values: {key: items.encode(value) for key, value in values.items()},
+        lambda data: {key: items.decode(item) for key, item in data.items()},
+    )
