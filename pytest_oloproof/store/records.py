@@ -86,7 +86,7 @@ class RecordCodec(Generic[T]):
         if origin in (Mapping, dict):
             return _for_mappings(self._converter(arguments[1]))
         if dataclasses.is_dataclass(hint) or hasattr(hint, "_field_defaults"):
-            codec: RecordCodec[Any] = RecordCodec(hint, self._special)  # type: ignore[arg-type]
+            codec: RecordCodec[Any] = RecordCodec(hint, self._special)
             return Converter(codec.encode, codec.decode)
         return None
 
