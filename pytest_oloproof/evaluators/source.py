@@ -1,4 +1,4 @@
-"""Telling whether a user's evaluator is still the same code."""
+"""A digest of an evaluator's own source. Rating keys rest on it, so its values must not change."""
 
 import ast
 import inspect
@@ -9,7 +9,7 @@ from pytest_oloproof.model.values import digest
 
 
 def source_digest(code: Callable[..., Any]) -> str:
-    """Comments, layout and decorators aside, since a decorator may list the cases."""
+    """It ignores comments and layout, and decorators too, since one may list the cases."""
     try:
         source = inspect.getsource(code)
         tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)

@@ -23,7 +23,7 @@ class Interval:
     estimate: float | None
     lower: float | None
     upper: float | None
-    method: Method
+    method: str
     approximate: bool
     units: int
     clusters: int | None
