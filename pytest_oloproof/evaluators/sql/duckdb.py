@@ -8,16 +8,18 @@ import duckdb
 
 from pytest_oloproof.evaluators.sql.query import (
     NOT_A_QUERY,
-    Limits,
+    DatabaseAddress,
     QueryFailed,
-    Result,
-    Target,
+    QueryLimits,
+    QueryResult,
     collect,
 )
 
 
-class Session:
-    def __init__(self, target: Target, limits: Limits, _: object) -> None:
+class GuardedConnection:
+    """A DuckDB connection that can only read its own file, and serves one query."""
+
+    def __init__(self, target: DatabaseAddress, limits: QueryLimits, _: object) -> None:
         self._limits = limits
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -32,18 +34,18 @@ class Session:
             "SET lock_configuration = true"
         )
 
-    def reusable(self) -> bool:
-        """Never: a SELECT can switch on logging or seed `random`, and an open file is locked."""
+    def reset(self) -> bool:
+        """It cannot be reset: a SELECT can switch on logging or seed `random` for good."""
         return False
 
-    def run(self, sql: str) -> Result:
+    def run(self, sql: str) -> QueryResult:
         try:
             kinds = [each.type.name for each in self._db.extract_statements(sql)]
             if kinds != ["SELECT"] and not _is_one_pivot(sql, kinds):
                 raise QueryFailed(NOT_A_QUERY)
             described = self._db.execute(sql).description
             holds_json = [str(each[1]) == "JSON" for each in described]
-            rows = (map(_parsed, row, holds_json) for row in iter(self._db.fetchone, None))
+            rows = (map(_parse_json, row, holds_json) for row in iter(self._db.fetchone, None))
             return collect([each[0] for each in described], rows, self._limits)
         except duckdb.OutOfMemoryException:
             raise MemoryError from None
@@ -63,5 +65,5 @@ def _is_one_pivot(sql: str, kinds: list[str]) -> bool:
     )
 
 
-def _parsed(cell: Any, is_json: bool) -> Any:
+def _parse_json(cell: Any, is_json: bool) -> Any:
     return json.loads(cell) if is_json and cell else cell

@@ -1,16 +1,29 @@
 """The `sql_result` evaluator."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
 from pydantic import Field, PrivateAttr
 
+from pytest_oloproof.credentials import is_worth_hiding
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.evaluators.sql.function import FunctionDatabase
-from pytest_oloproof.evaluators.sql.query import MAX_BYTES, Limits, Result, Unreachable, UnsafeRole
-from pytest_oloproof.evaluators.sql.rating import Rating, rate
-from pytest_oloproof.evaluators.sql.tables import ROWS_SHOWN, encodable, table
-from pytest_oloproof.evaluators.sql.url import UrlDatabase, refusal, without_secrets
+from pytest_oloproof.evaluators.sql import ties
+from pytest_oloproof.evaluators.sql.grading import Grade, grade_rows
+from pytest_oloproof.evaluators.sql.query import (
+    MAX_BYTES,
+    QueryLimits,
+    QueryResult,
+    Unreachable,
+    UnsafeRole,
+)
+from pytest_oloproof.evaluators.sql.tables import ROWS_SHOWN, escape_surrogates, make_table
+from pytest_oloproof.evaluators.sql.url import (
+    UrlDatabase,
+    database_error,
+    describe_url,
+    require_package,
+)
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import DetailsView, TruthLocation
 from pytest_oloproof.model.judgment import Judgment
@@ -20,34 +33,41 @@ _ROWS_SHOWN_IF_GOOD = 5
 _TRUTHS_KEPT = 4096
 
 
-class Database(Protocol):
+class SqlDatabase(Protocol):
+    """A URL, an engine or a function, as something that answers queries."""
+
+    @property
+    def password(self) -> str: ...
+
     def check(self) -> None:
         """Raise UnsafeRole if queries could do harm."""
 
-    def place(self, case: Case) -> str:
-        """Cases with the same place are answered from the same data."""
+    def identify_data(self, case: Case) -> str:
+        """A name that is equal for cases which are answered from the same data."""
 
-    def run(self, case: Case, sql: str) -> Result: ...
+    def run(self, case: Case, sql: str) -> QueryResult: ...
     def close(self) -> None: ...
 
 
-class Queries:
+class QueryRunner:
     """Runs SQL on a database, and remembers the ground truths that were run last."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: SqlDatabase) -> None:
         self.database = database
-        self._truths: dict[tuple[str, str], Result] = {}
+        self._truths: dict[tuple[str, str], QueryResult] = {}
         self._size = 0
 
-    def run(self, case: Case, sql: Any) -> Result:
+    def run(self, case: Case, sql: Any) -> QueryResult:
         if not isinstance(sql, str) or "\0" in sql:  # drivers would stop reading at the NUL
-            return Result(error=f"{excerpt(sql)} is not SQL text")
-        return self.database.run(case, sql) if _bare(sql) else Result(error="it is empty")
+            return QueryResult(error=f"{excerpt(sql)} is not SQL text")
+        return self.database.run(case, sql) if _trim(sql) else QueryResult(error="it is empty")
 
-    def truth(self, case: Case, sql: Any) -> Result:
-        key = self.database.place(case), repr(sql)
+    def run_truth(self, case: Case, sql: Any) -> QueryResult:
+        key = self.database.identify_data(case), repr(sql)
         if key not in self._truths:
             result = self.run(case, sql)
+            if result.error is not None:  # a lock or a busy server may be the cause
+                return result
             self._size += result.size
             while self._truths and (self._size > MAX_BYTES or len(self._truths) >= _TRUTHS_KEPT):
                 self._size -= self._truths.pop(next(iter(self._truths))).size
@@ -71,24 +91,25 @@ class SqlResult(Evaluator):
     max_memory_mb: int = Field(default=2048, ge=256)
     significant_digits: int = Field(default=4, ge=1, le=15)
     round_integers: bool = False
+    ordered: bool = False
 
-    _queries: Queries = PrivateAttr()
+    _runner: QueryRunner = PrivateAttr()
 
     def prepare(self) -> None:
         database = self._open(self._folder)
-        self._queries = Queries(database)
+        self._runner = QueryRunner(database)
         try:
             database.check()
         except UnsafeRole as error:
             database.close()
-            raise refusal(str(error)) from None
+            raise database_error(str(error)) from None
         except Unreachable:
             pass  # it may be back in time; if not, each case says so
 
     def close(self) -> None:
-        if queries := getattr(self, "_queries", None):
-            queries.database.close()
-            self._queries = Queries(queries.database)
+        if runner := getattr(self, "_runner", None):
+            runner.database.close()
+            self._runner = QueryRunner(runner.database)
 
     def definition(self) -> dict[str, Any]:
         database = self.database
@@ -98,7 +119,17 @@ class SqlResult(Evaluator):
             function = getattr(database, "func", database)  # a partial's arguments may be secret
             named = function if hasattr(function, "__qualname__") else type(function)
             database = f"{named.__module__}:{named.__qualname__}"
-        return {**super().definition(), "database": without_secrets(str(database))}
+        return {**super().definition(), "database": describe_url(str(database))}
+
+    def secrets(self) -> list[str]:
+        password = self._runner.database.password
+        # A password such as "postgres" is also an ordinary word. Inside a URL it is hidden anyway.
+        return [password] if is_worth_hiding("password", password) else []
+
+    def find_case_problem(self, case: Case) -> str | None:
+        if isinstance(case.expected, list) or isinstance(self.expected(case), list):
+            return f"`{self.criterion}` takes one query as the ground truth, and this is a list"
+        return None
 
     def truth_location(self) -> TruthLocation:
         return TruthLocation(self.field, self.expected_field or "sql", whole_if="text")
@@ -107,46 +138,67 @@ class SqlResult(Evaluator):
         try:
             return self._judge(case, value)
         except Unreachable as error:
-            return Judgment.missing(_outage(error))
+            return Judgment.missing(_explain_outage(error))
 
     def preview(self, case: Case, sql: str) -> dict[str, Any]:
         """The result of `sql` on the case's database, as a table for the review page."""
         try:
-            return table(sql, self._queries.run(case, sql))
+            return make_table(sql, self._runner.run(case, sql))
         except Unreachable as error:
-            return table(sql, Result(error=_outage(error)))
+            return make_table(sql, QueryResult(error=_explain_outage(error)))
 
     def _judge(self, case: Case, value: Any) -> Judgment:
-        queries, expected = self._queries, self.expected(case)
-        sql = _text(value)
-        if expected is ABSENT or expected is None or not _bare(_text(expected)):
-            details = _details(table(sql, queries.run(case, value)), None)
+        runner, expected = self._runner, self.expected(case)
+        sql = _as_text(value)
+        if expected is ABSENT or expected is None or not _trim(_as_text(expected)):
+            details = _make_details(make_table(sql, runner.run(case, value)), None)
             return Judgment.needs_review("There is no ground truth to compare with.", details)
-        truth = queries.truth(case, expected)
-        same_text = isinstance(value, str) and _bare(value) == _bare(_text(expected))
-        output = truth if same_text else queries.run(case, value)
+        truth = runner.run_truth(case, expected)
+        same_text = isinstance(value, str) and _trim(value) == _trim(_as_text(expected))
+        output = truth if same_text else runner.run(case, value)
         if truth.error is not None:
-            rating = Rating(None, f"The ground truth fails to run: {truth.error}")
+            grade = Grade(None, f"The ground truth fails to run: {truth.error}")
         elif same_text:
-            rating = Rating(True, "The SQL is the same as the ground truth.")
+            grade = Grade(True, "The SQL is the same as the ground truth.")
         else:
-            rating = rate(output, truth, self.significant_digits, self.round_integers)
-        most = _ROWS_SHOWN_IF_GOOD if rating.good else ROWS_SHOWN
-        details = _details(
-            table(sql, output, rating.output_marks, most),
-            table(_text(expected), truth, rating.expected_marks, most),
+            grade = self._grade(case, output, truth, _trim(expected))
+        most = _ROWS_SHOWN_IF_GOOD if grade.good else ROWS_SHOWN
+        details = _make_details(
+            make_table(sql, output, grade.output_marks, most),
+            make_table(_as_text(expected), truth, grade.expected_marks, most),
         )
-        explanation = encodable(rating.explanation)
+        explanation = escape_surrogates(grade.explanation)
         if truth.error is not None:
             return Judgment(
                 explanation=explanation, status="pending", details=details, fault="ground_truth"
             )
-        if rating.good is None and self.undecided == "review":
+        if grade.good is None and self.undecided == "review":
             return Judgment.needs_review(explanation, details)
-        return Judgment(passed=bool(rating.good), explanation=explanation, details=details)
+        return Judgment(passed=bool(grade.good), explanation=explanation, details=details)
 
-    def _open(self, folder: Path) -> Database:
-        limits = Limits(self.timeout_s, self.max_rows, self.max_memory_mb, self.significant_digits)
+    def _grade(self, case: Case, output: QueryResult, truth: QueryResult, truth_sql: str) -> Grade:
+        """A query is not Bad for breaking a tie in another way than the ground truth did."""
+        run = partial(self._runner.run_truth, case)
+        digits, integers = self.significant_digits, self.round_integers
+        ordered = self.ordered and ties.mentions_order(truth_sql)
+        grade = grade_rows(output, truth, digits, integers, ordered=ordered)
+        doubt = None
+        if grade.rests_on == "order" and not ties.has_one_order(truth_sql, len(truth.columns), run):
+            doubt = "The ground truth may leave the order of some rows open."
+        if grade.rests_on == "first_row":
+            tied = (truth._replace(rows=[row]) for row in ties.find_tied_for_first(truth_sql, run))
+            if any(grade_rows(output, each, digits, integers).good for each in tied):
+                doubt = "The two are tied under the ground truth's LIMIT 1."
+        return (
+            grade._replace(good=None, explanation=f"{grade.explanation} {doubt}")
+            if doubt
+            else grade
+        )
+
+    def _open(self, folder: Path) -> SqlDatabase:
+        limits = QueryLimits(
+            self.timeout_s, self.max_rows, self.max_memory_mb, self.significant_digits
+        )
         if isinstance(self.database, str):
             return UrlDatabase(self.database, folder, limits)
         if _is_engine(self.database):
@@ -154,29 +206,30 @@ class SqlResult(Evaluator):
 
             return EngineDatabase(self.database, limits)
         if callable(self.database):
+            require_package("sqlglot", "a function as the database")
+            from pytest_oloproof.evaluators.sql.function import FunctionDatabase
+
             return FunctionDatabase(self.database, limits)
-        raise refusal("must be a URL, a SQLAlchemy engine, or a function that runs a query")
+        raise database_error("must be a URL, a SQLAlchemy engine, or a function that runs a query")
 
 
 def _is_engine(database: object) -> bool:
     return hasattr(database, "raw_connection") and not hasattr(database, "sync_engine")
 
 
-def _text(sql: Any) -> str:
+def _as_text(sql: Any) -> str:
     return sql if isinstance(sql, str) else excerpt(sql)
 
 
-def _bare(sql: str) -> str:
+def _trim(sql: str) -> str:
     return sql.strip().removesuffix(";").rstrip()
 
 
-def _details(output: object, expected: object) -> dict[str, Any]:
+def _make_details(output: object, expected: object) -> dict[str, Any]:
     return {"kind": "tables", "output": output, "expected": expected}
 
 
-def _outage(error: Unreachable) -> str:
+def _explain_outage(error: Unreachable) -> str:
     if isinstance(error, UnsafeRole):
         return f"The database was not used: {error}"
-    return encodable(
-        f"The database cannot be reached: {without_secrets(' '.join(str(error).split()))}"
-    )
+    return escape_surrogates(f"The database cannot be reached: {' '.join(str(error).split())}")

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import repeat
 
-from pytest_oloproof.evaluators.sql.query import Cell, Result, Row, rounder
+from pytest_oloproof.evaluators.sql.query import QueryResult, ResultRow, SqlValue, make_rounder
 
 Pairs = dict[int, int]  # from a column of the output to one of the ground truth
 # Matching is as hard as graph isomorphism, so the search is held to about two seconds.
@@ -17,59 +17,73 @@ class TooAlike(Exception):
     """So many columns look the same that the search gave up."""
 
 
-class Column:
-    def __init__(self, name: str, cells: Row, digits: int, round_integers: bool) -> None:
+class ResultColumn:
+    """One column of a result. It is compared rounded if it or its partner holds fractions."""
+
+    def __init__(self, name: str, cells: ResultRow, digits: int, round_integers: bool) -> None:
         self.name, self.cells, self._digits = name, cells, digits
         self.inexact = round_integers or not {float, Decimal}.isdisjoint(map(type, cells))
 
     @cached_property
-    def rounded(self) -> Row:
-        return tuple(map(rounder(self._digits), self.cells))
+    def rounded(self) -> ResultRow:
+        return tuple(map(make_rounder(self._digits), self.cells))
 
-    def against(self, other: "Column") -> Row:
+    def cells_against(self, other: "ResultColumn") -> ResultRow:
         """The cells as they are compared with those of `other`."""
         return self.rounded if self.inexact or other.inexact else self.cells
 
 
-def columns_of(result: Result, digits: int, round_integers: bool) -> list[Column]:
+def split_columns(result: QueryResult, digits: int, round_integers: bool) -> list[ResultColumn]:
     cells = zip(*result.rows, strict=True) if result.rows else [()] * len(result.columns)
     return [
-        Column(*each, digits, round_integers) for each in zip(result.columns, cells, strict=True)
+        ResultColumn(*each, digits, round_integers)
+        for each in zip(result.columns, cells, strict=True)
     ]
 
 
-def paired_rows(
-    ours: Sequence[Column], theirs: Sequence[Column], pairs: Pairs
-) -> tuple[list[Row], list[Row]]:
+def align_rows(
+    ours: Sequence[ResultColumn], theirs: Sequence[ResultColumn], pairs: Pairs
+) -> tuple[list[ResultRow], list[ResultRow]]:
     """The rows of both sides, cut to the paired columns and ready to compare."""
     return (
-        list(zip(*(ours[i].against(theirs[j]) for i, j in pairs.items()), strict=True)),
-        list(zip(*(theirs[j].against(ours[i]) for i, j in pairs.items()), strict=True)),
+        list(zip(*(ours[i].cells_against(theirs[j]) for i, j in pairs.items()), strict=True)),
+        list(zip(*(theirs[j].cells_against(ours[i]) for i, j in pairs.items()), strict=True)),
     )
 
 
-def exact_pairs(ours: Sequence[Column], theirs: Sequence[Column]) -> Pairs | None:
+def pair_exactly(ours: Sequence[ResultColumn], theirs: Sequence[ResultColumn]) -> Pairs | None:
     """A pairing under which both sides hold the same rows, if there is one. Raises TooAlike."""
     width, height = len(ours), len(ours[0].cells)
     if (width, height) != (len(theirs), len(theirs[0].cells)):
         return None
-    if _same(ours, theirs, in_order := {i: i for i in range(width)}):
+    if _hold_same_rows(ours, theirs, in_order := {i: i for i in range(width)}):
         return in_order
-    seen: dict[tuple[bool, Row], int] = {}  # of columns that are copies, one is worth trying
+    seen: dict[
+        tuple[bool, ResultRow], int
+    ] = {}  # only one of several equal columns is worth trying
     twin = [seen.setdefault((each.inexact, each.cells), j) for j, each in enumerate(theirs)]
     stack: list[Pairs] = [{}]
     for _ in range(max(8, _SEARCH_CELLS // (width * (2 * height + width + 50)))):
         pairs = stack.pop()
         if len(pairs) < width:
-            stack += _extensions(pairs, _options(ours, theirs, pairs), twin)
-        elif _same(ours, theirs, pairs):
+            stack += _extend_pairs(pairs, _find_partners(ours, theirs, pairs), twin)
+        elif _hold_same_rows(ours, theirs, pairs):
             return pairs
         if not stack:
             return None
     raise TooAlike
 
 
-def likely_pairs(ours: Sequence[Column], theirs: Sequence[Column]) -> Pairs:
+def are_in_same_order(ours: Sequence[ResultColumn], theirs: Sequence[ResultColumn]) -> bool:
+    """For two results that are known to hold the same rows."""
+    return all(
+        any(column.cells_against(each) == each.cells_against(column) for each in others)
+        for columns, others in ((ours, theirs), (theirs, ours))
+        for column in columns
+    )
+
+
+def pair_by_likeness(ours: Sequence[ResultColumn], theirs: Sequence[ResultColumn]) -> Pairs:
     """The pairing that best shows how two results differ: by shared values, name, then place."""
     mine, other = ([set(each.rounded) for each in side] for side in (ours, theirs))
 
@@ -87,17 +101,19 @@ def likely_pairs(ours: Sequence[Column], theirs: Sequence[Column]) -> Pairs:
     return dict(sorted(pairs.items()))
 
 
-def _same(ours: Sequence[Column], theirs: Sequence[Column], pairs: Pairs) -> bool:
-    mine, other = paired_rows(ours, theirs, pairs)
+def _hold_same_rows(
+    ours: Sequence[ResultColumn], theirs: Sequence[ResultColumn], pairs: Pairs
+) -> bool:
+    mine, other = align_rows(ours, theirs, pairs)
     return mine == other or Counter(mine).items() == Counter(other).items()
 
 
-def _options(
-    ours: Sequence[Column], theirs: Sequence[Column], pairs: Pairs
+def _find_partners(
+    ours: Sequence[ResultColumn], theirs: Sequence[ResultColumn], pairs: Pairs
 ) -> dict[int, list[int]]:
     """For each unpaired column, those that hold the same values beside the same paired cells."""
-    left = _signatures(ours, {i: ours[i].against(theirs[j]) for i, j in pairs.items()})
-    right = _signatures(theirs, {j: theirs[j].against(ours[i]) for i, j in pairs.items()})
+    left = _hash_columns(ours, {i: ours[i].cells_against(theirs[j]) for i, j in pairs.items()})
+    right = _hash_columns(theirs, {j: theirs[j].cells_against(ours[i]) for i, j in pairs.items()})
     return {
         i: [
             j
@@ -109,22 +125,24 @@ def _options(
     }
 
 
-def _signatures(columns: Sequence[Column], paired: dict[int, Row]) -> dict[int, tuple[int, int]]:
-    """Hashes that ignore the order of rows. They only narrow the search: `_same` decides."""
-    contents = map(_bag, zip(*(each.rounded for each in columns), strict=True))
+def _hash_columns(
+    columns: Sequence[ResultColumn], paired: dict[int, ResultRow]
+) -> dict[int, tuple[int, int]]:
+    """Hashes that ignore the order of rows. They narrow the search, and decide nothing."""
+    contents = map(_hash_unordered, zip(*(each.rounded for each in columns), strict=True))
     labels = list(map(hash, zip(contents, *paired.values(), strict=True)))
     return {
-        index: (_bag(each.cells, labels), _bag(each.rounded, labels))
+        index: (_hash_unordered(each.cells, labels), _hash_unordered(each.rounded, labels))
         for index, each in enumerate(columns)
         if index not in paired
     }
 
 
-def _bag(cells: Row, labels: Iterable[Cell] = repeat(0)) -> int:
+def _hash_unordered(cells: ResultRow, labels: Iterable[SqlValue] = repeat(0)) -> int:
     return sum(map(hash, zip(cells, labels, strict=False)))
 
 
-def _extensions(pairs: Pairs, options: dict[int, list[int]], twin: list[int]) -> list[Pairs]:
+def _extend_pairs(pairs: Pairs, options: dict[int, list[int]], twin: list[int]) -> list[Pairs]:
     """Make every forced choice at once, or else branch on the column with the fewest."""
     distinct = {i: {twin[j]: j for j in each} for i, each in options.items()}
     forced: dict[int, int] = {}

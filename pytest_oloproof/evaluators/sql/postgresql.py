@@ -12,10 +12,10 @@ from psycopg.adapt import Loader
 
 from pytest_oloproof.evaluators.sql.query import (
     NOT_A_QUERY,
-    Limits,
+    DatabaseAddress,
     QueryFailed,
-    Result,
-    Target,
+    QueryLimits,
+    QueryResult,
     Unreachable,
     UnsafeRole,
     collect,
@@ -53,8 +53,10 @@ _BEYOND_ROLLBACK = re.compile(
 )
 
 
-class Session:
-    def __init__(self, target: Target, limits: Limits, _: object) -> None:
+class GuardedConnection:
+    """A PostgreSQL connection whose role has been checked, and whose work is rolled back."""
+
+    def __init__(self, target: DatabaseAddress, limits: QueryLimits, _: object) -> None:
         self._limits = limits
         options: dict[str, Any] = {"connect_timeout": "10", **dict(target.options)}
         options["client_encoding"] = "utf8"
@@ -68,7 +70,7 @@ class Session:
         for name in ("date", "timestamp", "timestamptz"):
             db.adapters.register_loader(name, _MomentLoader)
 
-    def reusable(self) -> bool:
+    def reset(self) -> bool:
         """Drop what outlives a rollback, which also tells whether the server is still there."""
         try:
             self._db.execute("DISCARD ALL")
@@ -76,7 +78,7 @@ class Session:
             return False
         return True
 
-    def run(self, sql: str) -> Result:
+    def run(self, sql: str) -> QueryResult:
         if found := _BEYOND_ROLLBACK.search(sql):
             raise QueryFailed(f"`{found[0]}` is not allowed")
         try:
@@ -84,6 +86,8 @@ class Session:
                 return self._fetch(sql)
         except psycopg.errors.QueryCanceled:
             raise QueryFailed(self._limits.too_slow) from None
+        except psycopg.errors.LockNotAvailable:
+            raise Unreachable("another session holds a lock that the query needs") from None
         except psycopg.Error as error:
             if not error.sqlstate and re.search("memory|allocate", str(error)):
                 raise MemoryError from None
@@ -94,10 +98,11 @@ class Session:
             refused = at_start or "multiple commands" in message or "DECLARE CURSOR" in message
             raise QueryFailed(NOT_A_QUERY if refused else message) from None
 
-    def _fetch(self, sql: str) -> Result:
+    def _fetch(self, sql: str) -> QueryResult:
         self._db.execute(
             "SET TRANSACTION READ ONLY; SET LOCAL cursor_tuple_fraction = 1;"
-            f"SET LOCAL statement_timeout = {math.ceil(self._limits.seconds * 1000)}"
+            f"SET LOCAL statement_timeout = {math.ceil(self._limits.seconds * 1000)};"
+            f"SET LOCAL lock_timeout = {math.ceil(self._limits.lock_seconds * 1000)}"
         )
         # Asking for binary results takes the extended protocol, which admits one statement.
         self._db.execute(_DECLARE + sql.strip(), binary=True)

@@ -9,18 +9,25 @@ from contextlib import suppress
 from typing import Any
 
 from pytest_oloproof.evaluators.sql import worker
-from pytest_oloproof.evaluators.sql.query import Limits, Result, Target, Unreachable
+from pytest_oloproof.evaluators.sql.query import (
+    DatabaseAddress,
+    QueryLimits,
+    QueryResult,
+    Unreachable,
+)
 
 _SLOW_OUTAGE_SECONDS, _RETRY_SECONDS = 1, 60
 
 
 class Sandbox:
-    def __init__(self, limits: Limits, call_owner: Callable[..., Any] | None = None) -> None:
+    """The parent's end of the query process, which `worker.py` runs."""
+
+    def __init__(self, limits: QueryLimits, call_owner: Callable[..., Any] | None = None) -> None:
         self._limits, self._call_owner = limits, call_owner
         self._process: subprocess.Popen[bytes] | None = None
-        self._outages: dict[Target, tuple[float, str]] = {}
+        self._outages: dict[DatabaseAddress, tuple[float, str]] = {}
 
-    def run(self, target: Target, sql: str) -> Result:
+    def run(self, target: DatabaseAddress, sql: str) -> QueryResult:
         """The query's rows or its error. Raises Unreachable."""
         began = time.monotonic()
         retry_at, problem = self._outages.get(target, (0, ""))
@@ -33,7 +40,7 @@ class Sandbox:
                 self._outages[target] = time.monotonic() + _RETRY_SECONDS, str(reply)
             raise reply
         if reply.error == self._limits.too_hungry:
-            self.close()  # the next query is owed all of its memory
+            self.close()  # a new process gives the next query all of its memory
         return reply
 
     def close(self) -> None:
@@ -43,8 +50,8 @@ class Sandbox:
             with suppress(OSError), process:
                 pass
 
-    def _ask(self, target: Target, sql: str) -> Result | Unreachable:
-        process = self._running()
+    def _ask(self, target: DatabaseAddress, sql: str) -> QueryResult | Unreachable:
+        process = self._ensure_process()
         assert process.stdout
         try:
             self._send((target, sql))
@@ -56,17 +63,17 @@ class Sandbox:
                 process.communicate()
             status = process.wait()
             if status == worker.QUERY_TIMED_OUT:
-                return Result(error=self._limits.too_slow)
+                return QueryResult(error=self._limits.too_slow)
             if status == worker.CONNECTING_TIMED_OUT:
                 return Unreachable("it does not answer")
             return Unreachable(f"the query process ended with status {status}")
         except BaseException:
             self.close()  # or the next query would be given this one's reply
             raise
-        assert isinstance(reply, Result | Unreachable)
+        assert isinstance(reply, QueryResult | Unreachable)
         return reply
 
-    def _running(self) -> "subprocess.Popen[bytes]":
+    def _ensure_process(self) -> "subprocess.Popen[bytes]":
         if self._process is None or self._process.poll() is not None:
             self.close()
             self._process = subprocess.Popen(

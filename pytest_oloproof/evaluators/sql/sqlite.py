@@ -9,10 +9,10 @@ from typing import Any
 
 from pytest_oloproof.evaluators.sql.query import (
     NOT_A_QUERY,
-    Limits,
+    DatabaseAddress,
     QueryFailed,
-    Result,
-    Target,
+    QueryLimits,
+    QueryResult,
     Unreachable,
     collect,
 )
@@ -24,12 +24,16 @@ _SCHEMA_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "for
 _OUTAGES = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_CORRUPT", "SQLITE_IOERR", "SQLITE_NOTADB")
 
 
-class Session:
-    def __init__(self, target: Target, limits: Limits, call_owner: Callable[..., Any]) -> None:
+class GuardedConnection:
+    """A SQLite connection that can only read its own files."""
+
+    def __init__(
+        self, target: DatabaseAddress, limits: QueryLimits, call_owner: Callable[..., Any]
+    ) -> None:
         self._limits = limits
         files = {name: f"{Path(path).as_uri()}?mode=ro" for name, path in target.options}
         self._db = db = sqlite3.connect(
-            files.pop("main"), uri=True, isolation_level=None, timeout=min(5, limits.seconds / 2)
+            files.pop("main"), uri=True, isolation_level=None, timeout=limits.lock_seconds
         )
         for name, uri in files.items():
             db.execute("ATTACH ? AS ?", (uri, name))
@@ -41,10 +45,10 @@ class Session:
         db.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         db.set_authorizer(_authorize)
 
-    def reusable(self) -> bool:
+    def reset(self) -> bool:
         return True
 
-    def run(self, sql: str) -> Result:
+    def run(self, sql: str) -> QueryResult:
         try:
             with closing(self._db.execute(sql)) as cursor:
                 if cursor.description is None:

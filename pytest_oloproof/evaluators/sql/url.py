@@ -2,112 +2,143 @@
 
 import os
 import re
-from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, unquote
+from urllib.parse import quote, unquote
 
 from pytest_oloproof.credentials import expanded
 from pytest_oloproof.errors import ConfigError, shown_path
-from pytest_oloproof.evaluators.sql.query import Limits, Result, Target, Unreachable
+from pytest_oloproof.evaluators.sql.query import (
+    DatabaseAddress,
+    QueryLimits,
+    QueryResult,
+    Unreachable,
+)
 from pytest_oloproof.evaluators.sql.sandbox import Sandbox
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import ABSENT, excerpt, pick
 
-# Not urlsplit: SQLAlchemy lets a password hold a bare / ? or #.
-_URL = re.compile(
-    r"(?P<dialect>\w+)(?:\+\w+)?://(?:(?P<user>[^:/]*)(?::(?P<password>.*))?@)?"
-    r"(?:\[(?P<ipv6>[^\]]*)\]|(?P<host>[^/:?]*))(?::(?P<port>\d*))?"
-    r"(?:/(?P<dbname>[^?]*))?(?:\?(?P<query>.*))?"
-)
-_SECRETS = (
-    re.compile(r"(://[^:/\s]*:)(.*)(?=@)"),
-    re.compile(r"((?:password|pwd|token|secret)\w*=)([^&]*)", re.IGNORECASE),
+# Where a URL, as it is written, holds a password. `make_url` cannot read one with `${NAME}` in it.
+_PASSWORD = re.compile(
+    r"(://[^:/\s]*:).*(?=@)|((?:password|pwd|token|secret)\w*=)[^&]*", re.IGNORECASE
 )
 _PLACEHOLDER = re.compile(r"\{input\.([^{}]+)\}")
-_EXTRAS = {"duckdb": ("duckdb", "duckdb"), "postgresql": ("psycopg", "postgres")}
+_EXTRAS = {"duckdb": "duckdb", "psycopg": "postgres", "sqlalchemy": "sql", "sqlglot": "sql"}
+_DRIVERS = {"sqlite": "sqlite3", "duckdb": "duckdb", "postgresql": "psycopg"}
 
 
 class UrlDatabase:
-    def __init__(self, written: str, folder: Path, limits: Limits) -> None:
-        url = _URL.fullmatch(_expanded(written).strip())
-        if not url:
-            raise refusal("must be a URL such as sqlite:///shop.db or postgresql://user@host/shop")
-        self._dialect = supported("postgresql" if url["dialect"] == "postgres" else url["dialect"])
+    """Runs queries in a sandbox, on the file or the server's database that a case picks."""
+
+    def __init__(self, written: str, folder: Path, limits: QueryLimits) -> None:
+        url = _expand_variables(written).strip()
+        if not (scheme := re.match(r"(\w+)(?:\+\w+)?://", url)):
+            raise database_error(
+                "must be a URL such as sqlite:///shop.db or postgresql://user@host/shop"
+            )
+        self._dialect = check_dialect("postgresql" if scheme[1] == "postgres" else scheme[1])
         self._folder, self._sandbox = folder.absolute(), Sandbox(limits)
-        options = {key: unquote(url[key] or "") for key in ("user", "password", "port", "dbname")}
-        options["host"] = url["ipv6"] or unquote(url["host"])
-        options.update(parse_qsl(url["query"] or ""))
-        self._name = options.pop("dbname")
-        self._options = tuple((key, value) for key, value in options.items() if value)
-        if any(_PLACEHOLDER.search(value) for _, value in self._options):
-            raise refusal("{input.NAME} may stand only in the database's name or path")
+        if self._dialect == "postgresql":
+            options = _parse_server_url(url)
+        else:
+            options = {"dbname": _parse_file_url(url, self._dialect)}
+        self._name = options.pop("dbname", "")
+        self._options = tuple(options.items())
+        if any(map(_PLACEHOLDER.search, options.values())):
+            raise database_error("{input.NAME} may stand only in the database's name or path")
         if unknown := re.search(r"\{[^{}]*\}", _PLACEHOLDER.sub("", self._name)):
-            raise refusal(f"{unknown[0]} is no placeholder; write {{input.NAME}} or ${{NAME}}")
-        if self._dialect != "postgresql":
-            self._name = self._name.removeprefix("file:" if "uri" in options else "")
-            if options["host"] or not self._name or self._name.startswith(":memory:"):
-                raise refusal(f"must name a file, as in {self._dialect}:///shop.db (three slashes)")
+            raise database_error(
+                f"{unknown[0]} is no placeholder; write {{input.NAME}} or ${{NAME}}"
+            )
+
+    @property
+    def password(self) -> str:
+        return dict(self._options).get("password", "")
 
     def check(self) -> None:
         if self._dialect == "postgresql":  # roles belong to the server, so any database tells
             self._run("postgres" if _PLACEHOLDER.search(self._name) else self._name, "SELECT 1")
 
-    def place(self, case: Case) -> str:
-        return _PLACEHOLDER.sub(lambda found: _filling(found[1], case), self._name)
+    def identify_data(self, case: Case) -> str:
+        return _PLACEHOLDER.sub(lambda found: _fill_placeholder(found[1], case), self._name)
 
-    def run(self, case: Case, sql: str) -> Result:
-        return self._run(self.place(case), sql)
+    def run(self, case: Case, sql: str) -> QueryResult:
+        return self._run(self.identify_data(case), sql)
 
-    def _run(self, name: str, sql: str) -> Result:
+    def _run(self, name: str, sql: str) -> QueryResult:
         if self._dialect == "postgresql":
             options = (*self._options, ("dbname", name)) if name else self._options
-            return self._sandbox.run(Target(self._dialect, options), sql)
+            return self._sandbox.run(DatabaseAddress(self._dialect, options), sql)
         path = self._folder / name
         if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on an overlong name
             raise Unreachable(f"there is no file {shown_path(path)}")
-        return self._sandbox.run(Target(self._dialect, (("main", str(path)),)), sql)
+        return self._sandbox.run(DatabaseAddress(self._dialect, (("main", str(path)),)), sql)
 
     def close(self) -> None:
         self._sandbox.close()
 
 
-def refusal(problem: str) -> ConfigError:
+def database_error(problem: str) -> ConfigError:
     return ConfigError(problem, key="database")
 
 
-def supported(dialect: str) -> str:
-    if dialect != "sqlite" and dialect not in _EXTRAS:
-        raise refusal(
+def check_dialect(dialect: str) -> str:
+    if dialect not in _DRIVERS:
+        raise database_error(
             f"generated SQL can be kept harmless on sqlite, duckdb and postgresql, but not on "
             f"{dialect}. From Python, pass a function that runs a query as a read-only user: "
             "SqlResult(database=run_query)"
         )
-    if dialect in _EXTRAS and not find_spec(_EXTRAS[dialect][0]):
-        extra = _EXTRAS[dialect][1]
-        raise refusal(f"{dialect} needs an extra: pip install 'pytest-oloproof[{extra}]'")
+    require_package(_DRIVERS[dialect], dialect)
     return dialect
 
 
-def without_secrets(text: str) -> str:
-    return _with_secrets(text, lambda _: "***")
+def require_package(package: str, purpose: str) -> None:
+    if not find_spec(package):
+        install = f"pip install 'pytest-oloproof[{_EXTRAS[package]}]'"
+        raise database_error(f"{purpose} needs an extra: {install}")
 
 
-def _with_secrets(text: str, change: Callable[[str], str]) -> str:
-    for pattern in _SECRETS:
-        text = pattern.sub(lambda found: found[1] + change(found[2]), text)
-    return text
+def describe_url(written: str) -> str:
+    """The URL as an evaluator's definition holds it: the same whatever the password is."""
+    return _PASSWORD.sub(r"\1\2***", written)
 
 
-def _expanded(written: str) -> str:
-    def literally(secret: str) -> str:
-        return expanded(secret, "database", partial(quote, safe=""))
+def _expand_variables(written: str) -> str:
+    """A variable that stands for a password is escaped; any other may hold part of the URL."""
+    escape = partial(quote, safe="")
+    url = _PASSWORD.sub(lambda found: expanded(found[0], "database", escape), written)
+    return expanded(url, "database", str)
 
-    return expanded(_with_secrets(written, literally), "database", str)
+
+def _parse_file_url(url: str, dialect: str) -> str:
+    """The path. Files need no SQLAlchemy, which is optional and slow to import."""
+    location, _, query = url.partition("://")[2].partition("?")
+    host, _, path = location.partition("/")
+    path = unquote(path).removeprefix("file:" if "uri=" in query else "")
+    if host or not path or path.startswith(":memory:"):
+        raise database_error(f"must name a file, as in {dialect}:///shop.db (three slashes)")
+    return path
 
 
-def _filling(path: str, case: Case) -> str:
+def _parse_server_url(url: str) -> dict[str, str]:
+    """libpq's parameters."""
+    require_package("sqlalchemy", "a server's URL")
+    from sqlalchemy import make_url
+
+    try:
+        # SQLAlchemy would take the rest of a password with a bare @ for the host.
+        parsed = make_url(url.replace("@", "%40", max(url.count("@") - 1, 0)))
+    except ValueError:
+        raise database_error("its port must be a number") from None
+    parts = parsed.translate_connect_args(username="user", database="dbname")
+    parts["host"] = unquote(parts.get("host", ""))  # a socket's folder
+    parts |= {key: values[-1] for key, values in parsed.normalized_query.items()}
+    return {key: str(value) for key, value in parts.items() if value}
+
+
+def _fill_placeholder(path: str, case: Case) -> str:
     value = pick(case.input, path)
     if value is ABSENT:
         raise Unreachable(f"the case has no `input.{path}` to name it")

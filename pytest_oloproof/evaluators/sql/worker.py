@@ -12,25 +12,37 @@ import time
 from importlib import import_module
 from typing import Any, Protocol
 
-from pytest_oloproof.evaluators.sql.query import Limits, Result, Target, Unreachable
+from pytest_oloproof.evaluators.sql.query import (
+    DatabaseAddress,
+    QueryLimits,
+    QueryResult,
+    Unreachable,
+    summarize_error,
+)
 
 QUERY_TIMED_OUT, CONNECTING_TIMED_OUT = 70, 71  # exit statuses
 _CONNECT_SECONDS = 30
-_OPEN_SESSIONS = 32
+_MOST_CONNECTIONS = 32
 
 
-class Session(Protocol):
-    def reusable(self) -> bool: ...
-    def run(self, sql: str) -> Result: ...
+class GuardedConnection(Protocol):
+    """What each dialect's module offers."""
+
+    def reset(self) -> bool:
+        """Undo what the last query left behind. False if the connection cannot serve again."""
+
+    def run(self, sql: str) -> QueryResult: ...
     def close(self) -> None: ...
 
 
-class Worker:
+class QueryProcess:
+    """Answers queries one at a time, and exits when one passes its deadline."""
+
     def __init__(self) -> None:
         self._replies = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # what a driver prints must not end up among the replies
-        self._limits: Limits = pickle.load(sys.stdin.buffer)
-        self._sessions: dict[Target, Session] = {}
+        self._limits: QueryLimits = pickle.load(sys.stdin.buffer)
+        self._connections: dict[DatabaseAddress, GuardedConnection] = {}
         self._deadline: tuple[float, int] | None = None
 
     def serve(self) -> None:
@@ -45,35 +57,35 @@ class Worker:
             self._deadline = None
             self._send(reply)
 
-    def _answer(self, target: Target, sql: str) -> Result | Unreachable:
+    def _answer(self, target: DatabaseAddress, sql: str) -> QueryResult | Unreachable:
         self._deadline = time.monotonic() + _CONNECT_SECONDS, CONNECTING_TIMED_OUT
         try:
-            session = self._session(target)
+            connection = self._connect(target)
         except Exception as error:
             return error if isinstance(error, Unreachable) else Unreachable(str(error))
         self._deadline = time.monotonic() + self._limits.seconds, QUERY_TIMED_OUT
         try:
-            return session.run(sql)
+            return connection.run(sql)
         except Unreachable as error:
             return error
         except MemoryError:
-            return Result(error=self._limits.too_hungry)
+            return QueryResult(error=self._limits.too_hungry)
         except Exception as error:
-            return Result(error=str(error).partition("\n")[0][:300])
+            return QueryResult(error=summarize_error(str(error)))
         finally:
-            if session.reusable():
-                self._sessions[target] = session
+            if connection.reset():
+                self._connections[target] = connection
             else:
-                session.close()
+                connection.close()
 
-    def _session(self, target: Target) -> Session:
-        session = self._sessions.pop(target, None)
-        if session and session.reusable():
-            return session
-        if len(self._sessions) >= _OPEN_SESSIONS:
-            self._sessions.pop(next(iter(self._sessions))).close()
+    def _connect(self, target: DatabaseAddress) -> GuardedConnection:
+        connection = self._connections.pop(target, None)
+        if connection and connection.reset():
+            return connection
+        if len(self._connections) >= _MOST_CONNECTIONS:
+            self._connections.pop(next(iter(self._connections))).close()
         driver = import_module(f"{__package__}.{target.dialect}")
-        fresh: Session = driver.Session(target, self._limits, self._call_owner)
+        fresh: GuardedConnection = driver.GuardedConnection(target, self._limits, self._call_owner)
         return fresh
 
     def _call_owner(self, name: str, *arguments: Any) -> Any:
@@ -86,7 +98,7 @@ class Worker:
         self._replies.flush()
 
     def _watch(self) -> None:
-        # Kept here and not in the parent, so that a query also ends when the parent is killed.
+        # The deadline is kept in this process, so that a query also ends when the parent is killed.
         while True:
             time.sleep(0.05)
             if (deadline := self._deadline) and time.monotonic() > deadline[0]:
@@ -94,4 +106,4 @@ class Worker:
 
 
 if __name__ == "__main__":
-    Worker().serve()
+    QueryProcess().serve()

@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import pytest
 import sqlalchemy
 
+from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.sql import SqlResult
 
@@ -26,6 +27,7 @@ from pytest_oloproof.evaluators.sql import SqlResult
         ("postgresql://me:s3cret@{input.host}/shop", "only in the database's name"),
         ("postgresql://me:s3cret@/shop?host={input.host}", "only in the database's name"),
         ("mysql+pymysql://me:s3cret@/shop", "pass a function"),
+        ("postgresql://me:s3cret@db:five/shop", "port must be a number"),
         (7, "must be a URL, a SQLAlchemy engine"),
     ],
 )
@@ -36,10 +38,38 @@ def test_a_bad_database_is_refused(grader, database, words):
     assert "s3cret" not in str(caught.value)
 
 
-def test_a_missing_extra_is_named(grader, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(ConfigError, match=r"pytest-oloproof\[duckdb\]"):
-        grader("duckdb:///shop.duckdb")
+@pytest.mark.parametrize(
+    ("package", "database", "extra"),
+    [
+        ("duckdb", "duckdb:///shop.duckdb", "duckdb"),
+        ("sqlalchemy", "postgresql:///shop", "sql"),
+        ("sqlglot", print, "sql"),
+    ],
+)
+def test_a_missing_extra_is_named(grader, monkeypatch, package, database, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ConfigError, match=rf"pytest-oloproof\[{extra}\]"):
+        grader(database)
+
+
+@pytest.mark.parametrize(
+    ("written", "declared"), [("Xk3@p%2Fq9z", ["Xk3@p/q9z"]), ("postgres", []), ("", [])]
+)
+def test_a_password_is_declared_unless_it_is_a_plain_word(grader, tmp_path, written, declared):
+    assert (
+        grader(f"postgresql://me:{written}@/shop?host={tmp_path}").evaluator.secrets() == declared
+    )
+
+
+def test_a_locked_table_is_missing_evidence(grader, postgres):
+    import psycopg
+
+    grade, right = grader(postgres.url(), timeout_s=1), "SELECT max(id) FROM item"
+    assert grade.rating(right) == "good"
+    with psycopg.connect(postgres.url("boss")) as writer:
+        writer.execute("LOCK item")
+        assert grade.rating(right) == grade.rating("SELECT 4", right) == "missing"
+    assert grade.rating(right) == grade.rating("SELECT 4", right) == "good"
 
 
 @pytest.mark.parametrize("scheme", ["sqlite", "duckdb"])
@@ -212,15 +242,64 @@ def test_a_function_that_cannot_connect_is_missing_evidence(grader):
         raise RuntimeError("no route to mysql://me:s3cret@db/shop")
 
     judgment = grader(down)("SELECT 4")
-    assert (judgment.status, "s3cret" in judgment.explanation) == ("missing", False)
+    assert judgment.status == "missing"
+    assert Secrets().hidden(judgment.explanation).endswith("mysql://me:[redacted]@db/shop")
     assert "must return a cursor" in grader(lambda sql: ["id"])("SELECT 4").explanation
 
 
-def test_a_function_that_hangs_times_out(grader):
-    released = threading.Event()
-    grade = grader(lambda sql: [(4 if "item" in sql else released.wait(),)], timeout_s=0.2)
-    assert "timed out" in grade("SELECT 4").explanation
+def test_a_slow_query_on_a_shared_connection_costs_no_other_its_rating(grader):
+    connection, released = threading.Lock(), threading.Event()
+
+    def run_query(sql):
+        with connection:
+            return [(released.wait() * 4 if "slow" in sql else 4,)]
+
+    threads = set(threading.enumerate())
+    grade = grader(run_query, timeout_s=0.2)
+    assert "timed out" in grade("SELECT slow").explanation
+    assert grade.rating("SELECT 4") == grade.rating("SELECT 4", "SELECT 2 + 2") == "missing"
     released.set()
+    for thread in set(threading.enumerate()) - threads:
+        thread.join()
+    assert grade.rating("SELECT 4") == grade.rating("SELECT 4", "SELECT 2 + 2") == "good"
+
+
+def test_a_lock_that_a_function_meets_is_missing_evidence(grader, connection, tmp_path):
+    connection.execute("PRAGMA busy_timeout = 0")
+    grade, right = grader(connection.execute), "SELECT max(id) FROM item"
+    assert grade.rating(right) == "good"
+    with closing(sqlite3.connect(tmp_path / "shop.sqlite")) as writer:
+        writer.execute("BEGIN EXCLUSIVE")
+        assert grade.rating(right) == "missing"
+    assert grade.rating(right) == "good"
+
+
+@pytest.mark.parametrize(
+    ("sql", "runs"),
+    [
+        (r"SELECT 'O\'Brien', 'moved into storage'", True),
+        (r"SELECT 'O\'Brien', 'moved into storage', 'D\'Arcy'", True),
+        ("SELECT $$a; b$$", True),
+        ("SELECT [Paid Into] FROM t LIMIT 1", True),
+        ("SELECT `update`, t.update, insert(a, 1, 2, 'b'), truncate(b, 2) FROM t", True),
+        ("/* drop it */ (SELECT 1) UNION (SELECT 2); -- done", True),
+        ("SELECT a FROM t MODEL DIMENSION BY (a) MEASURES (b) RULES (b[1] = 2)", True),
+        ("WITH x AS (SELECT 1) UPDATE t AS z SET a=0", False),
+        ("WITH x AS (DELETE FROM t RETURNING a) SELECT * FROM x", False),
+        ("WITH x AS (SELECT 1) MERGE t USING x ON 1 = 1 WHEN MATCHED THEN DELETE", False),
+        ("SELECT * INTO copy FROM t", False),
+        ("SELECT a FROM t INTO OUTFILE 'made'", False),
+        ("SELECT 1 DROP TABLE t", False),
+        ("SELECT 1; SELECT 2", False),
+        (r"SELECT 'a\'; DELETE FROM t; --'", False),
+        ("I cannot answer that.", False),
+        ("-- no idea", False),
+    ],
+)
+def test_a_function_is_given_only_queries_that_read(grader, sql, runs):
+    given = []
+    grader(lambda sql: given.append(sql) or [(4,)])(sql)
+    assert (sql in given) is runs
 
 
 def test_an_interrupted_query_does_not_answer_the_next(grader, sqlite_url):
@@ -248,6 +327,6 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.evaluators.sql import SqlResult
 evaluator = SqlResult(database={sqlite_url!r}).bound("ok", pathlib.Path())
 assert evaluator.judge(Case(expected="SELECT 1"), "SELECT 2 - 1").passed
-assert not {{"sqlalchemy", "duckdb", "psycopg", "numpy"}} & set(sys.modules)
+assert not {{"sqlalchemy", "sqlglot", "duckdb", "psycopg", "numpy"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_oloproof.evaluators.sql import matching
-from pytest_oloproof.evaluators.sql.query import Result
-from pytest_oloproof.evaluators.sql.rating import rate
+from pytest_oloproof.evaluators.sql.grading import grade_rows
+from pytest_oloproof.evaluators.sql.query import QueryResult
 
 CELLS = st.sampled_from([None, -1, -2, 0, 10001, 10002, 10001.0, "a"])
 
 
 def rating(ours, theirs):
-    results = (Result([f"c{n}" for n in range(len(rows[0]))], rows) for rows in (ours, theirs))
-    return rate(*results, digits=4, round_integers=False)
+    results = (QueryResult([f"c{n}" for n in range(len(rows[0]))], rows) for rows in (ours, theirs))
+    return grade_rows(*results, digits=4, round_integers=False)
 
 
 def shuffled(rows, chance):

@@ -11,6 +11,7 @@ from pytest_oloproof.model.case import Case
 NAMES = "SELECT name FROM item"
 BOTH = "SELECT id, name FROM item"
 NOTHING = "SELECT name FROM item WHERE id < 0"
+PRICED = "SELECT name FROM item WHERE id < 4"
 TABLE = [
     (NAMES, "SELECT nope FROM item", "pending", "The ground truth fails to run:"),
     ("SELECT nope", "SELECT nope", "pending", "The ground truth fails to run:"),
@@ -51,6 +52,10 @@ TABLE = [
     ("SELECT 123456", "SELECT 123457.0", "good", "same row"),
     ("SELECT 1.0005", "SELECT 1.0004999999999997", "good", "same row"),
     ("SELECT 2.6745", "SELECT CAST(2.6745 AS DOUBLE PRECISION)", "good", "same row"),
+    ("SELECT 100002", "SELECT sum(CAST(id AS BIGINT) + 100000) FROM item WHERE id = 1", "bad", ""),
+    ("SELECT 'pen'", f"{PRICED} ORDER BY shelf, id DESC LIMIT 1", "bad", '"ink".'),
+    ("SELECT 'pad'", f"{PRICED} ORDER BY shelf LIMIT 1;", "bad", '"pad" where'),
+    ("SELECT 'nib'", f"{PRICED} ORDER BY price > 0 LIMIT 1", "bad", '"nib" where'),
 ]
 
 
@@ -61,6 +66,38 @@ def test_the_rating_table(grader, url):
         found = {True: "good", False: "bad", None: judgment.status}[judgment.passed]
         assert (found, words in judgment.explanation) == (rating, True), (sql, judgment)
         json.dumps([judgment.explanation, judgment.details], ensure_ascii=False).encode()
+
+
+@pytest.mark.parametrize(
+    ("order", "tied"),
+    [
+        ("ORDER BY shelf", "pen ink"),
+        ("order by price > 0 desc", "pen ink pad"),
+        ("", "pen ink pad"),
+    ],
+)
+def test_another_row_of_a_tie_under_limit_one_goes_to_review(grader, url, order, tied):
+    grade = grader(url)
+    ratings = [grade.rating(f"SELECT '{n}'", f"{PRICED} {order} LIMIT 1") for n in tied.split()]
+    assert sorted(ratings) == ["good"] + ["pending"] * (len(ratings) - 1)
+
+
+def test_ordered_grades_the_order_that_the_ground_truth_fixes(grader, url):
+    grade, by_id, by_shelf = grader(url, ordered=True), f"{BOTH} ORDER BY id", "ORDER BY shelf"
+    assert grade.rating("SELECT name, id FROM item ORDER BY -id DESC", by_id) == "good"
+    assert grade.rating(f"{by_id} DESC", by_id) == "bad"
+    assert grade.rating(f"{by_id} DESC", f"{by_id} LIMIT 9;") == "bad"
+    assert grade.rating(f"{by_id} DESC", BOTH) == "good"
+    ties = (f"{PRICED} {by_shelf}, id {way}" for way in ("ASC", "DESC"))
+    assert {grade.rating(sql, f"{PRICED} {by_shelf}") for sql in ties} == {"good", "pending"}
+    assert grader(url).rating(f"{by_id} DESC", by_id) == "good"
+
+
+def test_a_list_of_ground_truths_is_a_problem_of_the_case():
+    evaluator = SqlResult(database="sqlite:///shop.db")
+    for expected in ([NAMES, BOTH], {"sql": [NAMES]}):
+        assert "is a list" in evaluator.find_case_problem(Case(expected=expected))
+    assert evaluator.find_case_problem(Case(expected=NAMES)) is None
 
 
 def test_undecided_bad_leaves_the_data_sets_faults_to_a_person(grader, sqlite_url):
@@ -168,7 +205,7 @@ def test_where_the_ground_truth_stands(tmp_path, sqlite_url, options, expected, 
 
 
 @pytest.mark.parametrize(
-    ("system", "counts"), [("dail-gpt4", (769, 72, 131)), ("c3-chatgpt", (740, 69, 163))]
+    ("system", "counts"), [("dail-gpt4", (769, 68, 135)), ("c3-chatgpt", (740, 64, 168))]
 )
 def test_spider(grader, public_data, system, counts):
     def read(name):
