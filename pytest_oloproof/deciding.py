@@ -5,26 +5,41 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_oloproof.credentials import REDACTED
 from pytest_oloproof.errors import ConfigError, OloproofError, listing
+from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.judging import judge
-from pytest_oloproof.evaluators.registry import rebuilt
 from pytest_oloproof.gate.binding import bind
-from pytest_oloproof.gate.metrics import Metric
-from pytest_oloproof.gate.pairing import counterpart, pair, require_enough, same_yardstick
+from pytest_oloproof.gate.pairing import (
+    counterpart,
+    evaluator_change,
+    pair,
+    require_enough,
+    why_incomparable,
+)
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import Verdict, decide
-from pytest_oloproof.model.run import Criterion, Result, Run, SuiteRun
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Result, Run, SuiteRun
+from pytest_oloproof.model.values import compact
+from pytest_oloproof.registry import INSTALLED, Registry
 from pytest_oloproof.store.project import Project
 
+_REDACTED_OUTPUT = Judgment.missing("a credential was removed, so it cannot be judged again")
 
-def verdict_of(project: Project, run: Run, policy: Policy, baseline: Run | None) -> Verdict:
+
+def verdict_of(
+    project: Project, run: Run, policy: Policy, baseline: Run | None, registry: Registry = INSTALLED
+) -> Verdict:
     if baseline and baseline.id == run.id and any(rule.compares for rule in policy.rules):
         problem = "this is the run itself, which shows nothing; `latest~1` is the one before"
         raise ConfigError(problem, key="baseline")
     if baseline and run.suites:
-        baseline = comparable(baseline, run.suites, policy, project.folder)
+        baseline = comparable(baseline, run.suites, policy, project.folder, registry)
     suites = (*run.suites, *(baseline.suites if baseline else ()))
-    return decide(run, policy, baseline, project.ratings(suites))
+    return decide(run, policy, baseline, project.ratings(suites), registry)
 
 
 def verdict_as_run(project: Project, run: Run) -> Verdict:
@@ -46,73 +61,85 @@ def own_baseline(project: Project, run: Run) -> Run | None:
     )
 
 
-def comparable(baseline: Run, suites: Sequence[SuiteRun], policy: Policy, folder: Path) -> Run:
+def comparable(
+    baseline: Run,
+    suites: Sequence[SuiteRun],
+    policy: Policy,
+    folder: Path,
+    registry: Registry = INSTALLED,
+) -> Run:
     """The baseline, judged by today's evaluators. Raises where a rule needs what cannot be had."""
-    comparisons = [each for each in bind(policy, suites) if each.rule.compares]
-    aligned = {each.name: each for each in baseline.suites}
+    comparisons = [each for each in bind(policy, suites, registry) if each.rule.compares]
+    aligned = {each.key: each for each in baseline.suites}
     for suite in suites:
         rules = [each for each in comparisons if each.suite is suite]
         if (theirs := counterpart(suite, suites, baseline)) is None:
             if rules:
-                has = listing(aligned) or "none"
-                raise ConfigError(f"it has no suite `{suite.name}`; it has {has}", key="baseline")
+                has = listing(each.title for each in baseline.suites) or "none"
+                problem = f"it has no suite `{suite.title}`; it has {has}"
+                raise ConfigError(problem, key="baseline")
             continue
         if rules or not comparisons:
             require_enough(pair(suite, theirs))
+        home = (folder / suite.source).parent
         for criterion in suite.criteria:
-            before = theirs.criterion(criterion.name)
-            if not before or before.definition != criterion.definition:
-                theirs = _judged_again(theirs, criterion, suite, folder) or theirs
+            changed = evaluator_change(criterion, theirs.criterion(criterion.name))
+            if changed and (evaluator := rebuild_evaluator(criterion, home, registry)):
+                theirs = _judge_again(theirs, suite, criterion, evaluator) or theirs
         for _, _, metric in rules:
-            if not same_yardstick(metric, suite, theirs):
-                raise _refusal(metric, suite, theirs)
-        aligned[theirs.name] = theirs
+            if why := why_incomparable(metric, suite, theirs):
+                problem = f"{why}. Save a new baseline with --oloproof-save"
+                raise ConfigError(problem, key="baseline")
+        aligned[theirs.key] = theirs
     return replace(baseline, suites=tuple(aligned.values()))
 
 
-def _refusal(metric: Metric, candidate: SuiteRun, baseline: SuiteRun) -> ConfigError:
-    problem = (
-        f"`{metric.name}` is over {candidate.replicates} replicates here, "
-        f"but {baseline.replicates} in the baseline"
-    )
-    for criterion in metric.criteria:
-        before = baseline.criterion(criterion.name)
-        if not before or before.definition != criterion.definition:
-            problem = (
-                f"the evaluator `{criterion.name}` {'has changed since' if before else 'is not in'}"
-                " the baseline, whose outputs cannot be judged again by it"
-            )
-    return ConfigError(f"{problem}. Save a new baseline with --oloproof-save", key="baseline")
+def rebuild_evaluator(criterion: Criterion, folder: Path, registry: Registry) -> Evaluator | None:
+    """The evaluator that a stored criterion describes, if it can judge again and is at hand."""
+    if not criterion.can_judge_again:
+        return None
+    options, types = dict(criterion.definition), registry.evaluators
+    name, is_added = options.pop("type"), options.pop("source", None)
+    if (cls := types.get(name) if is_added else types.built_in(name)) is None:
+        return None
+    try:
+        evaluator = cls.model_validate(options).bound(criterion.name, folder)
+    except (ValueError, OloproofError):  # such as a database that was given as a Python object
+        return None
+    if evaluator_change(evaluator.as_criterion(), criterion):  # another class has taken its type
+        evaluator.close()
+        return None
+    return evaluator
 
 
-def _judged_again(
-    baseline: SuiteRun, criterion: Criterion, candidate: SuiteRun, folder: Path
+def _judge_again(
+    baseline: SuiteRun, candidate: SuiteRun, criterion: Criterion, evaluator: Evaluator
 ) -> SuiteRun | None:
     name = criterion.name
-    try:
-        evaluator = rebuilt(name, criterion.definition, (folder / candidate.source).parent)
-    except OloproofError:
-        return None
-    if evaluator is None:
-        return None
     ours, theirs = ({case.id: case for case in each.cases} for each in (candidate, baseline))
     applies = theirs.keys() & (criterion.case_ids or theirs)
 
-    def repeats(result: Result) -> bool:
+    def judge_stored(case: Case, result: Result) -> Judgment:
+        if REDACTED in compact(result.execution.output):
+            return _REDACTED_OUTPUT
+        return judge(evaluator, case, result.execution)
+
+    def is_reproduced(result: Result) -> bool:
         if (first := result.judgments.get(name)) is None or first.status == "missing":
             return True
-        again = judge(evaluator, ours[result.case_id], result.execution)
-        return (again.status, again.value) == (first.status, first.value)
+        again = judge_stored(ours[result.case_id], result)
+        same = (again.status, again.value) == (first.status, first.value)
+        return same or again is _REDACTED_OUTPUT
 
     def judged(result: Result) -> Result:
         if result.case_id not in applies:
             return result
-        judgment = judge(evaluator, theirs[result.case_id], result.execution)
+        judgment = judge_stored(theirs[result.case_id], result)
         return result._replace(judgments={**result.judgments, name: judgment})
 
     with closing(evaluator):
-        # It is the same yardstick only if it gives the candidate's own judgments again.
-        if not all(map(repeats, candidate.results)):
+        # What it reads, such as a database, may have changed since the candidate was judged.
+        if not all(map(is_reproduced, candidate.results)):
             return None
         results = tuple(map(judged, baseline.results))
     # Outputs of an older shape all fail, and any candidate would beat them.

@@ -9,7 +9,9 @@ import pluggy
 if TYPE_CHECKING:
     import pytest
 
+    from pytest_oloproof.config.systems.base import SystemType
     from pytest_oloproof.evaluators.base import Evaluator
+    from pytest_oloproof.gate.metrics.base import MetricFamily
 
 hookspec = pluggy.HookspecMarker("pytest")
 
@@ -20,15 +22,15 @@ def pytest_oloproof_evaluators() -> list[type[Evaluator]] | None:
 
 
 @hookspec
-def pytest_oloproof_metrics() -> list[type] | None:
-    """Return subclasses of `MetricType`, which a suite's `metrics` can then name by `type`."""
+def pytest_oloproof_metrics() -> list[type[MetricFamily]] | None:
+    """Return metric classes, which a suite's `metrics` can then name by `type`."""
 
 
 @hookspec
-def pytest_oloproof_systems() -> list[type] | None:
-    """Return subclasses of `SystemType`, whose `type` then is a key under a suite's `system`."""
+def pytest_oloproof_systems() -> list[type[SystemType]] | None:
+    """Return system classes, whose `type` then is a key under a suite's `system`."""
 
 
 @hookspec
 def pytest_oloproof_verdict(config: pytest.Config, report: dict[str, Any]) -> None:
-    """Hear the verdict, as the JSON report. Called once, also under xdist."""
+    """Receive the verdict, as the JSON report. Called once, also under xdist."""

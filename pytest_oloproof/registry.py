@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pytest_oloproof.errors import ConfigError, suggestion
 
 if TYPE_CHECKING:
+    from pytest_oloproof.config.systems.base import SystemType
     from pytest_oloproof.evaluators.base import Evaluator
+    from pytest_oloproof.gate.metrics.base import MetricFamily
 
 T = TypeVar("T")
 
@@ -29,6 +31,18 @@ _EVALUATORS = {
     "sql_result": "evaluators.sql:SqlResult",
     "rubric_judge": "evaluators.rubric:RubricJudge",
 }
+_METRICS = {
+    "quantile": "gate.metrics.quantile:Quantile",
+    "every_criterion": "gate.metrics.rates:EveryCriterion",
+    "every_replicate": "gate.metrics.rates:EveryReplicate",
+    "every_case_in_group": "gate.metrics.rates:EveryCaseInGroup",
+    "classification": "gate.metrics.classification:Classification",
+}
+_SYSTEMS = {
+    "callable": "config.systems.function:Function",
+    "http": "config.systems.http:Http",
+    "recorded": "config.systems.recorded:Recorded",
+}
 
 
 class Catalog(Mapping[str, type[T]]):
@@ -41,6 +55,9 @@ class Catalog(Mapping[str, type[T]]):
 
     def __getitem__(self, name: str) -> type[T]:
         return self._added.get(name) or _load(self._built_in[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._built_in or name in self._added
 
     def __iter__(self) -> Iterator[str]:
         return iter({**self._built_in, **self._added})
@@ -62,7 +79,7 @@ class Catalog(Mapping[str, type[T]]):
     @cached_property
     def _added(self) -> dict[str, type[T]]:
         hook, added = f"pytest_oloproof_{self._noun}s", dict[str, type[T]]()
-        for returned in self._call_hook(hook):  # the nearest conftest.py comes first
+        for returned in self._call_hook(hook):
             base = _load(self._base)
             for each in returned if isinstance(returned, list | tuple) else [returned]:
                 if not (isinstance(each, type) and issubclass(each, base)):
@@ -89,6 +106,12 @@ class Registry:
         self.evaluators: Catalog[Evaluator] = Catalog(
             "evaluator", "evaluators.base:Evaluator", _EVALUATORS, call_hook
         )
+        self.metrics: Catalog[MetricFamily] = Catalog(
+            "metric", "gate.metrics.base:MetricFamily", _METRICS, call_hook
+        )
+        self.systems: Catalog[SystemType] = Catalog(
+            "system", "config.systems.base:SystemType", _SYSTEMS, call_hook
+        )
 
 
 def qualified_name(cls: type) -> str:
@@ -106,6 +129,7 @@ def _installed_hooks() -> Any:
     import pytest
 
     manager = pytest.PytestPluginManager()
+    manager.add_hookspecs(import_module(f"{__package__}.hookspecs"))
     manager.load_setuptools_entrypoints("pytest11")
     return manager.hook
 

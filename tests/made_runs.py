@@ -7,12 +7,13 @@ A letter is one judgment: p passes, f fails, m is missing, x is excluded, ? awai
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_oloproof import ExactMatch
 from pytest_oloproof.deciding import comparable
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import decide
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import PASSED, Judgment
-from pytest_oloproof.model.run import Criterion, Execution, Result, Run, SuiteRun
+from pytest_oloproof.model.run import Execution, Result, Run, SuiteRun
 from pytest_oloproof.report import terminal
 
 JUDGMENTS = {
@@ -22,7 +23,7 @@ JUDGMENTS = {
     "x": Judgment(status="excluded"),
     "?": Judgment.needs_review(),
 }
-RIGHT = Criterion("right", {"type": "exact_match", "field": "label"})
+RIGHT = ExactMatch(criterion="right", field="label").as_criterion()
 INSUFFICIENT, REVIEW = "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"
 
 

@@ -1,17 +1,18 @@
 """The keys that a suite file and the `oloproof` marker have in common."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from pytest_oloproof.calls.budget import Budget, Price
+from pytest_oloproof.calls.spending import Budget
 from pytest_oloproof.files.strict import StrictModel
+from pytest_oloproof.providers.pricing import Price
 from pytest_oloproof.reuse.options import ReplayOptions
-
-CALL_MEASURES = ("latency_ms", "input_tokens", "output_tokens", "cost_usd")
 
 
 class Concurrency(StrictModel):
+    """How many calls may be in flight at once."""
+
     system: int = Field(default=8, ge=1, le=1024)
     judge: int = Field(default=4, ge=1, le=1024)
 
@@ -21,32 +22,13 @@ class Concurrency(StrictModel):
         return {"system": data} if isinstance(data, int) else data
 
 
-class QuantileMetric(StrictModel):
-    id: str
-    type: Literal["quantile"]
-    source: str
-    quantile: float = Field(gt=0, lt=1)
-
-
-class EveryCriterionMetric(StrictModel):
-    id: str
-    type: Literal["every_criterion"]
-    criteria: list[str] = Field(min_length=1)
-
-
-class CriterionMetric(StrictModel):
-    id: str
-    type: Literal["every_replicate", "every_case_in_group", "classification"]
-    criterion: str
-
-
-DeclaredMetric = QuantileMetric | EveryCriterionMetric | CriterionMetric
-
-
 class SuiteOptions(StrictModel):
+    """How a suite is run and measured, however it is declared."""
+
     replicates: int = Field(default=1, ge=1, le=1000)
+    repeats: Literal["merged", "independent"] = "merged"
     concurrency: Concurrency | None = None
-    metrics: list[Annotated[DeclaredMetric, Field(discriminator="type")]] = []
+    metrics: list[dict[str, Any]] = []
     slices: list[str] = []
     replay: ReplayOptions | bool = True
     budget: Budget | None = None

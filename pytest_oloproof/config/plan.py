@@ -2,14 +2,17 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from pytest_oloproof.config.suite import Suite
-from pytest_oloproof.errors import shown_path
-from pytest_oloproof.evaluators.code import BodyEvaluator
+from pytest_oloproof.config.suite import Suite, locate_errors
+from pytest_oloproof.errors import ConfigError, shown_path
+from pytest_oloproof.gate.metrics.declared import stored_form
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.run import Criterion, SuiteRun
+from pytest_oloproof.model.criterion import Criterion
+from pytest_oloproof.model.run import SuiteRun
 from pytest_oloproof.model.values import plain
 
 
@@ -27,20 +30,36 @@ def _pooled(pool: Sequence[Suite], folder: Path) -> SuiteRun:
     for suite in pool:
         _check_fits(suite, first, cases)
         cases |= {case.id: case if suite.dataset else plain_case(case) for case in suite.cases}
-    metrics = {metric.id: metric.model_dump() for suite in pool for metric in suite.options.metrics}
     systems = dict.fromkeys(suite.system.title for suite in pool if suite.system)
-    return SuiteRun(
+    plan = SuiteRun(
         name=first.name,
         source=Path(os.path.relpath(first.source, folder)).as_posix(),
         cases=tuple(cases.values()),
         criteria=_criteria(pool),
         replicates=first.options.replicates,
-        metrics=tuple(metrics.values()),
+        repeats="merged" if any(suite.repeats == "merged" for suite in pool) else "independent",
         slices=tuple(dict.fromkeys(key for suite in pool for key in suite.options.slices)),
         datasets=tuple(s.dataset.model_dump(exclude_unset=True) for s in pool if s.dataset),
         system=", ".join(systems) or None,
         retention_days=min(suite.options.retention_days for suite in pool),
     )
+    metrics = {each["id"]: each for suite in pool for each in _metrics(suite, plan)}
+    return replace(plan, metrics=tuple(metrics.values()))
+
+
+def _metrics(suite: Suite, plan: SuiteRun) -> Iterator[dict[str, Any]]:
+    """The declared metrics in their stored form, each checked against the plan."""
+    taken = {criterion.name for criterion in plan.criteria}
+    for position, entry in enumerate(suite.options.metrics):
+        at, options = ("metrics", position), dict(entry)
+        with locate_errors(suite.declaration, *at):
+            cls = suite.registry.metrics.require(str(options.pop("type", "")))
+            family = suite.declaration.validate(cls, at, options)
+            names = {family.id, *(metric.name for metric in family.metrics(plan))}
+            if twice := names & taken:
+                raise ConfigError(f"`{min(twice)}` is already a metric", key="id")
+        taken |= names
+        yield stored_form(family, suite.registry)
 
 
 def _check_fits(suite: Suite, first: Suite, cases: dict[str, Case]) -> None:
@@ -65,19 +84,26 @@ def _criteria(pool: Sequence[Suite]) -> tuple[Criterion, ...]:
     criteria = []
     for name in dict.fromkeys(name for suite in pool for name in suite.evaluators):
         judged = [suite for suite in pool if name in suite.evaluators]
-        evaluator = judged[0].evaluators[name]
-        definitions = [suite.evaluators[name].definition() for suite in judged]
-        definition = definitions[0]
-        if all(each["type"] == BodyEvaluator.type for each in definitions):
+        evaluators = [suite.evaluators[name] for suite in judged]
+        criterion = evaluators[0].as_criterion(_callable_of(judged[0]))
+        definitions = [each.definition() for each in evaluators]
+        if all(each.is_test_body for each in evaluators):
             sources = sorted({each["source"] for each in definitions if "source" in each})
-            definition = definition | {"source": sources}
-        elif any(each != definition for each in definitions):
+            definition, helpers = {**criterion.definition, "source": sources}, dict[str, str]()
+            for suite, body in zip(judged, evaluators, strict=True):
+                helpers |= body.helpers(_callable_of(suite))
+            criterion = replace(criterion, definition=definition, helpers=helpers)
+        elif any(each != criterion.definition for each in definitions):
             problem = f"two different evaluators are named `{name}` in `{judged[0].name}`"
             raise judged[-1].declaration.error(("suite",), problem)
         some = tuple(case.id for suite in judged for case in suite.cases)
         case_ids = some if len(judged) < len(pool) else None
-        criteria.append(Criterion(name, definition, evaluator.score_range, case_ids))
+        criteria.append(replace(criterion, case_ids=case_ids))
     return tuple(criteria)
+
+
+def _callable_of(suite: Suite) -> object:
+    return suite.system and suite.system.call
 
 
 def plain_case(case: Case) -> Case:

@@ -4,26 +4,24 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pytest_oloproof.calls.system import System
-from pytest_oloproof.config.options import (
-    CALL_MEASURES,
-    DeclaredMetric,
-    EveryCriterionMetric,
-    QuantileMetric,
-    SuiteOptions,
-)
+from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.datasets.loading import DatasetSpec
 from pytest_oloproof.errors import NOT_OURS, ConfigError, listing, suggestion
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.files.document import Document, Location
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.registry import BUILT_IN, Registry
 
 _MOST_SLICES = 1000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Suite:
+    """Cases, a system and evaluators, checked against each other and ready to run."""
+
     name: str
     declaration: Document  # the suite file, or the marker's keywords
     cases: tuple[Case, ...]
@@ -31,13 +29,11 @@ class Suite:
     system: System | None  # None: the test makes its own output
     evaluators: Mapping[str, Evaluator]
     options: SuiteOptions
+    registry: Registry = BUILT_IN  # where the types of its `metrics` are looked up
 
     def __post_init__(self) -> None:
         for evaluator in self.evaluators.values():
             self._check_expected(evaluator)
-        for position, metric in enumerate(self.options.metrics):
-            with locate_errors(self.declaration, "metrics", position):
-                self._check_metric(metric, self.options.metrics[:position])
         for position, key in enumerate(self.options.slices):
             with locate_errors(self.declaration, "slices", position):
                 self._check_slice(key)
@@ -50,12 +46,21 @@ class Suite:
     def source(self) -> Path:
         return self.declaration.path
 
+    @property
+    def repeats(self) -> Literal["merged", "independent"]:
+        on_dataset = self.dataset and self.dataset.repeats == "independent"
+        return "independent" if on_dataset else self.options.repeats
+
     def secrets(self) -> Iterator[str]:
         yield from self.system.secrets if self.system else ()
         for evaluator in self.evaluators.values():
             yield from evaluator.secrets()
 
     def _check_expected(self, evaluator: Evaluator) -> None:
+        file = self.source.parent / self.dataset.path if self.dataset else self.source
+        for case in self.cases:
+            if problem := evaluator.find_case_problem(case):
+                raise ConfigError(problem, file=file, line=case.line, key="expected")
         if evaluator.on_missing_expected == "exclude":
             return
         if lacking := [case for case in self.cases if evaluator.lacks_expected(case)]:
@@ -65,28 +70,10 @@ class Suite:
                 f"`{evaluator.criterion}` needs this value, which {len(lacking):,} of "
                 f"{len(self.cases):,} rows lack: {rows}. To leave such rows out, "
                 "set `on_missing_expected: exclude`",
-                file=self.source.parent / self.dataset.path if self.dataset else self.source,
+                file=file,
                 line=first.line,
                 key=".".join(filter(None, ["expected", evaluator.expected_path(first)])),
             )
-
-    def _check_metric(self, metric: DeclaredMetric, earlier: list[DeclaredMetric]) -> None:
-        if metric.id in {*self.evaluators, *(each.id for each in earlier)}:
-            raise ConfigError(f"`{metric.id}` is already a metric", key="id")
-        scores = [name for name, each in self.evaluators.items() if each.score_range]
-        choices = [name for name in self.evaluators if name not in scores]
-        if isinstance(metric, QuantileMetric):
-            key, named, choices = "source", [metric.source], [*CALL_MEASURES, *scores]
-        elif isinstance(metric, EveryCriterionMetric):
-            key, named = "criteria", metric.criteria
-        else:
-            key, named = "criterion", [metric.criterion]
-        if metric.type == "classification":
-            choices = [name for name in choices if self.evaluators[name].type == "exact_match"]
-        for name in named:
-            if name not in choices:
-                offer = suggestion(name, choices) if choices else "this suite has none"
-                raise ConfigError(f"`{name}` is not what `{metric.type}` takes; {offer}", key=key)
 
     def _check_slice(self, key: str) -> None:
         if not key.startswith("metadata."):

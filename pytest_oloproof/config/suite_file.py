@@ -1,6 +1,6 @@
 """The suite file, `oloproof.yaml`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,30 +10,25 @@ from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.config.suite import Suite, locate_errors
 from pytest_oloproof.config.system_spec import SystemSpec, described_system
 from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
-from pytest_oloproof.errors import NOT_OURS, ConfigError, suggestion
+from pytest_oloproof.errors import NOT_OURS, ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.evaluators.registry import BUILT_IN, built_in
 from pytest_oloproof.files.document import Document
 from pytest_oloproof.files.strict import StrictModel
+from pytest_oloproof.registry import Registry
 
-_THEIR_KEYS = (
-    "min_slice_support",
-    "predictive",
-    "metamorphic",
-    "system.records",
-    "system.rag",
-    "system.simulated_user",
-    "media",
-)
+_OLOPROOF_TOOL_KEYS = ("min_slice_support", "predictive", "metamorphic", "media")
 # How the names of the oloproof tool's other evaluators begin.
-_THEIR_TYPES = (
+_OLOPROOF_TOOL_TYPES = (
     *("agent_", "canary_", "cascade", "citation_", "conversation_", "episode_", "every_turn"),
     *("fault_", "goal_", "groundedness_", "image_", "media_", "metamorphic_", "model_"),
     *("off_policy_", "predictive_", "probability_", "sequential_", "state_", "turns_"),
 )
+_COMMON_OPTIONS = Evaluator.model_fields.keys()
 
 
 class SuiteFile(SuiteOptions):
+    """The keys of a suite file."""
+
     version: int = Field(default=1, ge=1, le=1)
     project: str = Field(min_length=1)
     dataset: DatasetSpec
@@ -51,38 +46,51 @@ class FixtureReference(StrictModel):
 
 def load_suite_file(
     path: Path,
-    added_types: Mapping[str, type[Evaluator]],
+    registry: Registry,
     fixture_named: Callable[[str], Evaluator | None],
 ) -> Suite:
+    if isinstance(added := registry, dict):
+        from types import SimpleNamespace as Hooks
+
+        hooks = Hooks(pytest_oloproof_evaluators=lambda: [list(added.values())])
+        hooks.pytest_oloproof_metrics = hooks.pytest_oloproof_systems = list
+        registry = Registry(lambda: hooks)
     document = Document.read(path)
-    file = document.validate(SuiteFile, unsupported=_THEIR_KEYS)
+    file = document.validate(SuiteFile, unsupported=_OLOPROOF_TOOL_KEYS)
     evaluators: dict[str, Evaluator] = {}
     for position, entry in enumerate(file.evaluators):
         with locate_errors(document, "evaluators", position):
-            evaluator = _evaluator(document, position, dict(entry), added_types, fixture_named)
+            evaluator = _evaluator(document, position, dict(entry), registry, fixture_named)
             name = evaluator.criterion or evaluator.default_criterion()
             if name in evaluators:
                 raise ConfigError(f"`{name}` is given twice", key="criterion")
             evaluators[name] = evaluator.bound(name, path.parent)
     cases = load_dataset(file.dataset, path.parent)
-    with locate_errors(document, "system"):
-        system = described_system(file.system, path.parent)
     return Suite(
         name=file.project,
         declaration=document,
         cases=cases,
         dataset=file.dataset,
-        system=system,
+        system=described_system(document, registry),
         evaluators=evaluators,
         options=file,
+        registry=registry,
     )
+
+
+def declared_evaluators(document: Document, registry: Registry) -> Iterator[Evaluator]:
+    """Not bound yet. One that only a conftest.py has is given by its common options alone."""
+    for position, entry in enumerate(document.data["evaluators"]):
+        cls = registry.evaluators.get(str(entry.get("type")))
+        options = {k: v for k, v in entry.items() if k != "type" and (cls or k in _COMMON_OPTIONS)}
+        yield document.validate(cls or Evaluator, ("evaluators", position), options)
 
 
 def _evaluator(
     document: Document,
     position: int,
     options: dict[str, Any],
-    added_types: Mapping[str, type[Evaluator]],
+    registry: Registry,
     fixture_named: Callable[[str], Evaluator | None],
 ) -> Evaluator:
     at = "evaluators", position
@@ -93,11 +101,7 @@ def _evaluator(
             problem = f"no conftest.py has an `@evaluator` named `{reference.criterion}`"
             raise ConfigError(problem, key="criterion")
         return evaluator.model_copy(update=reference.model_dump(exclude_unset=True))
-    if kind in added_types or kind in BUILT_IN:
-        model = added_types.get(kind) or built_in(kind)
-        return document.validate(model, at, options, unsupported=_THEIR_KEYS)
-    if kind.startswith(_THEIR_TYPES):
+    if kind.startswith(_OLOPROOF_TOOL_TYPES) and kind not in registry.evaluators:
         raise ConfigError(f"`{kind}` is {NOT_OURS}", key="type")
-    problem = f"there is no evaluator `{kind}`" if kind else "Field required"
-    offer = suggestion(kind, [*BUILT_IN, *added_types, "fixture"])
-    raise ConfigError(f"{problem}; {offer}", key="type")
+    cls = registry.evaluators.require(kind, "fixture")
+    return document.validate(cls, at, options, unsupported=_OLOPROOF_TOOL_KEYS)

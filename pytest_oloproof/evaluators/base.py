@@ -10,7 +10,7 @@ from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion, DetailsView, LabelFormat, TruthLocation
 from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.values import ABSENT, pick, plain
+from pytest_oloproof.model.values import ABSENT, plain
 
 Answer = Judgment | bool | float | None
 
@@ -57,6 +57,10 @@ class Evaluator(StrictModel):
         """Hosts whose replies to this evaluator are replayed, besides the suite's."""
         return []
 
+    def find_case_problem(self, case: Case) -> str | None:
+        """Why this case's expected value cannot be judged. It is asked before any call."""
+        return None
+
     def preview(self, case: Case, truth: str, /) -> dict[str, Any]:
         """What a ground truth comes to, as a table for the page that edits questions."""
         raise NotImplementedError
@@ -95,11 +99,15 @@ class Evaluator(StrictModel):
             options["source"] = source_digest(self.__class__)
         return {"type": self.type, **plain(options)}
 
-    def helpers(self) -> dict[str, str]:
-        """Digests of the project's code that judging calls, by name."""
-        return {}
+    def helpers(self, system: object = None) -> dict[str, str]:
+        """Digests of the project's code that judging calls, by name, apart from the `system`."""
+        if self._is_built_in:
+            return {}
+        from pytest_oloproof.evaluators.helpers import helper_digests
 
-    def as_criterion(self) -> Criterion:
+        return helper_digests(self.__class__, system=system)
+
+    def as_criterion(self, system: object = None) -> Criterion:
         """What a run stores of this evaluator, once it is bound."""
         return Criterion(
             self.criterion,
@@ -112,7 +120,7 @@ class Evaluator(StrictModel):
             labels=self.label_format(),
             details_view=self.details_view,
             instructions=self.instructions(),
-            helpers=self.helpers(),
+            helpers=self.helpers(system),
         )
 
     def expected_path(self, case: Case) -> str | None:
@@ -120,7 +128,7 @@ class Evaluator(StrictModel):
 
     def expected(self, case: Case) -> Any:
         """The value that the case expects, or ABSENT."""
-        return ABSENT if case.expected is None else pick(case.expected, self.expected_path(case))
+        return self.truth_location().value_in(case.expected)
 
     def lacks_expected(self, case: Case) -> bool:
         return self.needs_expected and self.expected(case) is ABSENT

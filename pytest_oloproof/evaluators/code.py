@@ -1,6 +1,6 @@
 """Criteria that pytest runs for us: an `@evaluator` function, or the body of a test."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
@@ -13,7 +13,8 @@ class FunctionEvaluator(Evaluator):
     type: ClassVar[str] = "function"
 
     source: str
-    helper_digests: dict[str, str] = Field(default={}, exclude=True)
+    function: Any = Field(default=None, exclude=True)
+    fixtures: tuple[Any, ...] = Field(default=(), exclude=True)  # the functions that it requests
     range: tuple[float, float] | None = None
 
     @field_validator("range")
@@ -27,8 +28,10 @@ class FunctionEvaluator(Evaluator):
     def score_range(self) -> tuple[float, float] | None:  # type: ignore[override]
         return self.range
 
-    def helpers(self) -> dict[str, str]:
-        return self.helper_digests
+    def helpers(self, system: object = None) -> dict[str, str]:
+        from pytest_oloproof.evaluators.helpers import helper_digests
+
+        return helper_digests(self.function, fixtures=self.fixtures, system=system)
 
 
 class BodyEvaluator(Evaluator):
@@ -39,6 +42,17 @@ class BodyEvaluator(Evaluator):
     uses_ground_truth: ClassVar[bool] = False
 
     source: str = ""  # left empty where the test is itself the case, which then holds it
+    function: Any = Field(default=None, exclude=True)
+    takes_output: bool = Field(default=False, exclude=True)  # False: it calls the system itself
+
+    def helpers(self, system: object = None) -> dict[str, str]:
+        from pytest_oloproof.evaluators.helpers import assertion_digests, helper_digests
+
+        if self.function is None:
+            return {}
+        if self.takes_output:
+            return helper_digests(self.function, system=system)
+        return assertion_digests(self.function)
 
 
 def is_run_by_pytest(evaluator: Evaluator) -> bool:

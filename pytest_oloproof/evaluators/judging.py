@@ -55,17 +55,17 @@ def guarded(ask: Callable[[], Any], score_range: ScoreRange) -> Judgment:
 def validate_judgment(answer: Any, score_range: ScoreRange) -> Judgment:
     """An evaluator's answer as a judgment. One that is not what it declared is no evidence."""
     if not isinstance(answer, Judgment):
-        answer = plain(answer)  # numpy has its own bools and numbers
+        answer = _plain_number(answer)
         if isinstance(answer, bool) and score_range is None:
             return PASSED if answer else _FAILED
         if not isinstance(answer, int | float):
             return Judgment.missing(f"the evaluator returned {excerpt(answer)}")
         answer = Judgment(score=answer)
-    return _within_range(answer, score_range)
+    return _fit_to_range(answer, score_range)
 
 
-def _within_range(answer: Judgment, score_range: ScoreRange) -> Judgment:
-    passed, score = plain(answer.passed), plain(answer.score)
+def _fit_to_range(answer: Judgment, score_range: ScoreRange) -> Judgment:
+    passed, score = plain(answer.passed), _plain_number(answer.score)
     answer = replace(answer, explanation=str(answer.explanation), details=plain(answer.details))
     if answer.status != "observed":
         return replace(answer, passed=None, score=None)
@@ -77,6 +77,16 @@ def _within_range(answer: Judgment, score_range: ScoreRange) -> Judgment:
     least, most = score_range
     if answer.score is None and isinstance(passed, bool):
         score = most if passed else least
-    if isinstance(score, int | float) and math.isfinite(score) and least <= score <= most:
-        return replace(answer, passed=None, score=float(score))
-    return Judgment.missing(f"the score {answer.score} is outside [{least:g}, {most:g}]")
+    if not isinstance(score, int | float):
+        return Judgment.missing(f"the score {excerpt(answer.score)} is not a number")
+    if math.isinf(score) or not least <= score <= most:
+        problem = f"the score {score} is outside [{least:g}, {most:g}]"
+        return Judgment(explanation=problem, status="missing", fault="score_range")
+    return replace(answer, passed=None, score=float(score))
+
+
+def _plain_number(value: Any) -> Any:
+    """numpy has bools and numbers of its own. `plain` alone would turn an infinity into None."""
+    if (number := plain(value)) is None and value in (math.inf, -math.inf):
+        return float(value)
+    return number

@@ -1,57 +1,85 @@
-"""Which suite and metric each rule is about. Needs only the plan, so it runs before any call."""
+"""Which suite and metric each rule is about. This needs no results, so it runs before any call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_oloproof.errors import listing, suggestion
-from pytest_oloproof.gate.metrics import Metric, latency_metric, metrics_of
+import numpy as np
+
+from pytest_oloproof.errors import ConfigError, listing, suggestion
+from pytest_oloproof.gate.metrics.base import Metric
+from pytest_oloproof.gate.metrics.declared import SuiteMetrics, Unavailable
+from pytest_oloproof.gate.metrics.rates import all_replicates
 from pytest_oloproof.gate.policy import Policy, Rule, slice_of
+from pytest_oloproof.gate.table import Table
 from pytest_oloproof.model.run import SuiteRun
+from pytest_oloproof.registry import BUILT_IN, Registry
+
+
+class UnknownSuiteError(ConfigError):
+    """A rule is about a suite that was not collected, or a metric that none of them has."""
 
 
 class BoundRule(NamedTuple):
+    """A rule, with one suite and system that it must hold for."""
+
     rule: Rule
     suite: SuiteRun
     metric: Metric
 
 
-def bind(policy: Policy, suites: Sequence[SuiteRun]) -> list[BoundRule]:
-    metrics = {suite.name: metrics_of(suite) for suite in suites}
-    bound = [_bound(policy, rule, suites, metrics) for rule in policy.rules]
+def bind(
+    policy: Policy, suites: Sequence[SuiteRun], registry: Registry = BUILT_IN
+) -> list[BoundRule]:
+    return bind_to_metrics(policy, [(suite, SuiteMetrics(suite, registry)) for suite in suites])
+
+
+def bind_to_metrics(
+    policy: Policy, suites: Sequence[tuple[SuiteRun, SuiteMetrics]]
+) -> list[BoundRule]:
+    bound = [each for rule in policy.rules for each in _bind_rule(policy, rule, suites)]
     for each in bound:
         _check_scope(policy, each)
-        _check_numbers(policy, each)
+        if not isinstance(each.metric, Unavailable):
+            _check_numbers(policy, each)
+            _check_can_fail(policy, each)
     return bound
 
 
-def _bound(
-    policy: Policy,
-    rule: Rule,
-    suites: Sequence[SuiteRun],
-    metrics: Mapping[str, Mapping[str, Metric]],
-) -> BoundRule:
+def _bind_rule(
+    policy: Policy, rule: Rule, suites: Sequence[tuple[SuiteRun, SuiteMetrics]]
+) -> list[BoundRule]:
+    """Once for each system of the one suite that has the metric."""
+
+    def unknown(key: str, problem: str) -> ConfigError:
+        error = policy.error(rule, key, problem)
+        return UnknownSuiteError(problem, file=error.file, line=error.line, key=error.key)
+
     if not suites:
-        raise policy.error(rule, "metric", f"no suite has `{rule.metric}`: none was collected")
-    if rule.suite is not None and rule.suite not in metrics:
-        problem = f"there is no suite `{rule.suite}`; {suggestion(rule.suite, metrics)}"
-        raise policy.error(rule, "suite", problem)
-    candidates = [suite for suite in suites if rule.suite in (None, suite.name)]
+        raise unknown("metric", f"no suite has `{rule.metric}`: none was collected")
+    if not (candidates := [each for each in suites if rule.suite in (None, each[0].name)]):
+        offer = suggestion(rule.suite or "", {suite.name for suite, _ in suites})
+        raise unknown("suite", f"there is no suite `{rule.suite}`; {offer}")
     found = [
         BoundRule(rule, suite, metric)
-        for suite in candidates
-        if (metric := metrics[suite.name].get(rule.metric) or latency_metric(rule.metric))
+        for suite, metrics in candidates
+        if (metric := metrics.find(rule.metric))
     ]
     if not found:
-        names = sorted({name for suite in candidates for name in metrics[suite.name]})
+        names = sorted({name for _, metrics in candidates for name in metrics.by_name})
         choices = listing([*names, "latency_p50", "latency_p95"], most=20)
         nearest = suggestion(rule.metric, names)
         offer = f"{nearest} The choices are {choices}" if nearest.endswith("?") else nearest
-        raise policy.error(rule, "metric", f"no suite has `{rule.metric}`; {offer}")
-    if len(found) > 1:
-        owners = listing((each.suite.name for each in found), most=20)
-        problem = f"several suites have `{rule.metric}`; add `suite:` with one of {owners}"
-        raise policy.error(rule, "metric", problem)
-    return found[0]
+        raise unknown("metric", f"no suite has `{rule.metric}`; {offer}")
+    owners = dict.fromkeys(each.suite.name for each in found)
+    if len(owners) > 1:
+        problem = f"several suites have `{rule.metric}`; add `suite:` with one of "
+        raise policy.error(rule, "metric", problem + listing(owners, most=20))
+    for suite, metrics in candidates:
+        if suite.name in owners and not metrics.find(rule.metric):
+            problem = f"the system `{suite.system_name}` has no `{rule.metric}`"
+            raise policy.error(rule, "metric", problem)
+    return found
 
 
 def _check_scope(policy: Policy, bound: BoundRule) -> None:
@@ -76,11 +104,30 @@ def _check_numbers(policy: Policy, bound: BoundRule) -> None:
             continue
         fault = "would pass any" if number == high else "does not fit"
         problem = f"{number:g} {fault} `{metric.name}`, which runs from {least:g} to {most:g}"
-        if metric.kind == "rate" and 1 <= number <= 100:
+        if metric.is_pass_fail and 1 <= number <= 100:
             problem += f"; for {number:g}% write {number / 100:g}"
         raise policy.error(rule, key, problem)
-    if rule.kind == "observed_count" and metric.kind != "rate":
+    if rule.kind == "observed_count" and not metric.is_pass_fail:
         raise policy.error(rule, "kind", f"`{metric.name}` has no failures to count")
-    if rule.kind in ("non_inferiority", "superiority") and metric.is_cost and not rule.direction:
+    has_direction = rule.kind in ("non_inferiority", "superiority")
+    if has_direction and metric.lower_is_better and not rule.direction:
         problem = f"say which way `{metric.name}` is better: `direction: max` if lower is"
         raise policy.error(rule, "direction", problem)
+
+
+def _check_can_fail(policy: Policy, bound: BoundRule) -> None:
+    rule, suite, metric = bound
+    if policy.is_stored:  # an earlier version accepted these rules, and its runs must still open
+        return
+    least, most = metric.value_range
+    if rule.min == least:
+        problem = f"{least:g} would pass any `{metric.name}`, which runs from {least:g} to {most:g}"
+        raise policy.error(rule, "min", problem)
+    if rule.max_failures:
+        table = Table(replace(suite, results=()))
+        rows = table.within(np.arange(len(suite.cases)), rule.scope)
+        count = all_replicates(metric.read(table, rows)).counts().eligible
+        if rule.max_failures >= count:
+            unit = "group" if metric.by_group else "case"
+            problem = f"{rule.max_failures:,} would pass any run: at most {count:,} {unit}"
+            raise policy.error(rule, "max_failures", f"{problem}{'s' * (count != 1)} can fail")

@@ -1,36 +1,38 @@
 """Matching a run's cases with a baseline's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pytest_oloproof.errors import ConfigError, tallies
-from pytest_oloproof.gate.metrics import Metric
+from pytest_oloproof.errors import ConfigError, listing, tallies
+from pytest_oloproof.gate.metrics.base import Metric
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.run import Run, SuiteRun
+from pytest_oloproof.model.criterion import Criterion
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Result, Run, SuiteRun
 from pytest_oloproof.model.values import digest
 
 
 @dataclass(frozen=True, slots=True)
 class Pairing:
-    """Case ids. Only the `paired` ones count."""
+    """Which case ids a run shares with its baseline. Only the `paired` ones are compared."""
 
     suite: str
+    system: str | None
     paired: tuple[str, ...]
     only_candidate: tuple[str, ...]
     only_baseline: tuple[str, ...]
     changed: tuple[str, ...]
-    unanswered: tuple[str, ...]  # paired, but missing, since the baseline never ran them
+    unanswered: tuple[str, ...]  # paired, but missing, since the baseline has no output for them
 
 
 def counterpart(
     suite: SuiteRun, suites: Sequence[SuiteRun], baseline: Run | None
 ) -> SuiteRun | None:
-    """The baseline's suite of that name. Two runs of one suite each pair under any names."""
-    if baseline is None:
-        return None
-    if len(suites) == len(baseline.suites) == 1:
-        return baseline.suites[0]
-    return next((each for each in baseline.suites if each.name == suite.name), None)
+    """The baseline's suite and system of these names. Runs of one suite pair under any name."""
+    theirs = baseline.suites if baseline else ()
+    one_each = all(len({each.name for each in side}) == 1 for side in (suites, theirs))
+    same_system = (each for each in theirs if each.system_name == suite.system_name)
+    return next((each for each in same_system if one_each or each.name == suite.name), None)
 
 
 def pair(candidate: SuiteRun, baseline: SuiteRun) -> Pairing:
@@ -45,16 +47,54 @@ def pair(candidate: SuiteRun, baseline: SuiteRun) -> Pairing:
             paired.append(case.id)
         else:
             changed.append(case.id)
-    ran = {result.case_id for result in baseline.results}
+    ran = {result.case_id for result in baseline.results if result.execution.error is None}
     unanswered = [name for name in paired if name not in ran]
-    return Pairing(candidate.name, *map(tuple, (paired, added, theirs, changed, unanswered)))
+    return Pairing(*candidate.key, *map(tuple, (paired, added, theirs, changed, unanswered)))
 
 
-def same_yardstick(metric: Metric, candidate: SuiteRun, baseline: SuiteRun) -> bool:
-    theirs = {each.name: each.definition for each in baseline.criteria}
+def without_failed_calls(baseline: SuiteRun) -> SuiteRun:
+    """They are missing even under `on_execution_error: fail`, or anything would beat an outage."""
+    lost = Judgment.missing("the baseline's call failed")
+
+    def as_missing(result: Result) -> Result:
+        judgments = {k: j if j.status == "excluded" else lost for k, j in result.judgments.items()}
+        return result._replace(judgments=judgments)
+
+    results = (r if r.execution.error is None else as_missing(r) for r in baseline.results)
+    return replace(baseline, results=tuple(results))
+
+
+def why_incomparable(metric: Metric, candidate: SuiteRun, baseline: SuiteRun) -> str | None:
+    """None where the metric means the same in both runs."""
+    changes = (evaluator_change(each, baseline.criterion(each.name)) for each in metric.criteria)
+    if change := next(filter(None, changes), None):
+        return change
     if metric.over_replicates and candidate.replicates != baseline.replicates:
-        return False
-    return all(theirs.get(each.name) == each.definition for each in metric.criteria)
+        return (
+            f"`{metric.name}` is over {candidate.replicates} replicates here, "
+            f"but {baseline.replicates} in the baseline"
+        )
+    return None
+
+
+def evaluator_change(now: Criterion, before: Criterion | None) -> str | None:
+    """Why the baseline's judgments are not this evaluator's, if they are not."""
+    named, stuck = f"the evaluator `{now.name}`", "whose outputs cannot be judged again by it"
+    if before is None or before.definition != now.definition:
+        return f"{named} {'has changed since' if before else 'is not in'} the baseline, {stuck}"
+    ours, theirs = now.helpers or {}, before.helpers or {}
+    names = {*ours, *theirs}
+    if now.is_test_body and None not in (now.helpers, before.helpers):
+        names = {*ours} & {*theirs}  # a test that is new or gone brings helpers of its own
+    if not (changed := listing(f"`{k}`" for k in sorted(names) if ours.get(k) != theirs.get(k))):
+        return None
+    if None in (now.helpers, before.helpers):
+        older = "the baseline" if before.helpers is None else "this run"
+        return (
+            f"{named} uses {changed}, and {older} was saved by a version of pytest-oloproof "
+            "that did not record such helpers, so they may have changed"
+        )
+    return f"{named} uses {changed}, which changed since the baseline, {stuck}"
 
 
 def require_enough(pairing: Pairing) -> None:
@@ -63,7 +103,7 @@ def require_enough(pairing: Pairing) -> None:
         causes = tallies(
             (pairing.only_candidate, "are not in it"),
             (pairing.changed, "have another input or expected value"),
-            (pairing.unanswered, "did not run in it"),
+            (pairing.unanswered, "did not run in it, or their calls failed"),
         )
         raise ConfigError(
             f"only {usable:,} of the {total:,} cases of `{pairing.suite}` pair with "

@@ -26,7 +26,7 @@ class Outlook(NamedTuple):
 def outlook(decision: Decision, min_clusters: int, *, with_power: bool = False) -> Outlook | None:
     """None where more cases are not what the rule lacks."""
     found, rule = decision.estimate, decision.rule
-    evidence, interval = found.evidence, found.interval
+    evidence, interval = found.estimator, found.interval
     lacks_cases = all(reason.startswith(_MORE_WOULD_HELP) for reason in decision.reasons)
     if not lacks_cases or not isinstance(evidence, stats.Evidence):
         return None

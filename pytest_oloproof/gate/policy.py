@@ -17,14 +17,14 @@ Kind = Literal[
     "interval_threshold", "observed_count", "non_inferiority", "superiority", "equivalence"
 ]
 
-_OWN_KEYS: dict[Kind, set[str]] = {
+_KEYS_OF_KIND: dict[Kind, set[str]] = {
     "interval_threshold": {"min", "max"},
     "observed_count": {"max_failures"},
     "non_inferiority": {"margin", "direction"},
     "superiority": {"direction"},
     "equivalence": {"margin"},
 }
-_THEIR_KEYS = ("maximum_evaluator_bias", "minimum_simulated_user_realism")
+_OLOPROOF_TOOL_KEYS = ("maximum_evaluator_bias", "minimum_simulated_user_realism")
 
 
 def slice_of(scope: str) -> tuple[str, str]:
@@ -34,6 +34,8 @@ def slice_of(scope: str) -> tuple[str, str]:
 
 
 class Rule(StrictModel):
+    """What one metric must show."""
+
     id: str = Field(min_length=1)
     metric: str
     kind: Kind = "interval_threshold"
@@ -56,7 +58,7 @@ class Rule(StrictModel):
 
     @field_validator("min", "max", "max_failures", "margin", "max_missing_fraction", mode="before")
     @classmethod
-    def _is_no_truth_value(cls, number: Any) -> Any:
+    def _is_not_a_bool(cls, number: Any) -> Any:
         if isinstance(number, bool):  # or `min: no` would be a floor of 0
             raise ValueError("must be a number")
         return number
@@ -64,15 +66,15 @@ class Rule(StrictModel):
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         given = {
-            key for keys in _OWN_KEYS.values() for key in keys if getattr(self, key) is not None
+            key for keys in _KEYS_OF_KIND.values() for key in keys if getattr(self, key) is not None
         }
-        if strays := sorted(given - _OWN_KEYS[self.kind]):
-            fitting = " or ".join(kind for kind, keys in _OWN_KEYS.items() if strays[0] in keys)
+        if strays := sorted(given - _KEYS_OF_KIND[self.kind]):
+            fitting = " or ".join(kind for kind, keys in _KEYS_OF_KIND.items() if strays[0] in keys)
             raise ValueError(f"`{strays[0]}` needs `kind: {fitting}`")
         if self.kind == "interval_threshold":
             if len(given) != 1:
                 raise ValueError("give either `min` or `max`; for both, write two rules")
-        elif lacking := _OWN_KEYS[self.kind] - given - {"direction"}:
+        elif lacking := _KEYS_OF_KIND[self.kind] - given - {"direction"}:
             raise ValueError(f"`kind: {self.kind}` needs `{lacking.pop()}`")
         return self
 
@@ -86,6 +88,8 @@ class Rule(StrictModel):
 
 
 class Policy(StrictModel):
+    """The rules of a release, and the methods by which they are decided."""
+
     version: int = Field(default=1, ge=1, le=1)
     confidence_level: float = Field(default=0.95, ge=0.5, lt=1)
     rules: list[Rule] = Field(min_length=1)
@@ -103,6 +107,7 @@ class Policy(StrictModel):
     minimum_evaluator_agreement: float = Field(default=0.70, ge=0, le=1)
 
     _document: Document | None = PrivateAttr(None)
+    _is_stored: bool = PrivateAttr(False)
     _written: list[Rule] = PrivateAttr(default_factory=list)
 
     @field_validator("block_on", "warn_on", mode="before")
@@ -113,7 +118,7 @@ class Policy(StrictModel):
     @classmethod
     def load(cls, path: Path) -> Self:
         document = Document.read(path)
-        policy = document.validate(cls, unsupported=_THEIR_KEYS)
+        policy = document.validate(cls, unsupported=_OLOPROOF_TOOL_KEYS)
         policy._document, policy._written = document, policy.rules
         if both := set(policy.block_on or ()) & set(policy.warn_on):
             raise document.error(("warn_on",), f"{min(both)} is also in `block_on`")
@@ -129,7 +134,14 @@ class Policy(StrictModel):
 
     @classmethod
     def of(cls, stored: Mapping[str, Any] | None) -> Self:
-        return cls.model_validate(stored) if stored else cls.without_rules()
+        """The policy that a run was made under."""
+        policy = cls.model_validate(stored) if stored else cls.without_rules()
+        policy._is_stored = True
+        return policy
+
+    @property
+    def is_stored(self) -> bool:
+        return self._is_stored
 
     def comparisons_only(self) -> Self:
         return self.model_copy(update={"rules": [rule for rule in self.rules if rule.compares]})

@@ -5,15 +5,28 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_oloproof.gate.estimate import Estimate, estimate
-from pytest_oloproof.gate.metrics import all_replicates
+from pytest_oloproof.gate.metrics.rates import all_replicates
 from pytest_oloproof.gate.policy import Policy, Rule, State
 from pytest_oloproof.stats import Interval
 
-_ALWAYS_BLOCKING = {"no_observations", "no_baseline", "missingness_exceeds_policy"}
+_ALWAYS_BLOCKING = {
+    *("metric_unavailable", "score_out_of_range"),
+    *("no_observations", "no_baseline", "missingness_exceeds_policy"),
+}
 _PENDING_REVIEW = "pending_review"
 
 
+class Doubts(NamedTuple):
+    """What is wrong with a metric's source, which its values alone do not show."""
+
+    unavailable: bool = False
+    out_of_range: bool = False
+    not_validated: bool = False
+
+
 class Outcome(NamedTuple):
+    """A state, and the reason for it."""
+
     state: State
     reason: str
 
@@ -24,6 +37,8 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Decision:
+    """How one rule came out for one system."""
+
     rule: Rule
     state: State
     reasons: tuple[str, ...]
@@ -40,11 +55,11 @@ class Decision:
         return not _ALWAYS_BLOCKING.isdisjoint(self.reasons)
 
 
-def decide_rule(rule: Rule, found: Estimate, policy: Policy, *, validated: bool) -> Decision:
-    state, reasons = _guards(rule, found, policy, validated)
+def decide_rule(rule: Rule, found: Estimate, policy: Policy, doubts: Doubts) -> Decision:
+    state, reasons = _guards(rule, found, policy, doubts)
     if not reasons:
         counting = rule.kind == "observed_count"
-        state, reason = _counted(rule, found) if counting else _bounded(rule, found, policy)
+        state, reason = _by_count(rule, found) if counting else _by_interval(rule, found, policy)
         reasons = [reason]
     blocking = policy.blocks(state) or not _ALWAYS_BLOCKING.isdisjoint(reasons)
     return Decision(rule, state, tuple(reasons), blocking, found)
@@ -84,13 +99,15 @@ def failures(found: Estimate) -> tuple[int, int, int]:
     return int((cases.numbers == 0).sum()), counts.missing, counts.pending
 
 
-def _guards(
-    rule: Rule, found: Estimate, policy: Policy, validated: bool
-) -> tuple[State, list[str]]:
+def _guards(rule: Rule, found: Estimate, policy: Policy, doubts: Doubts) -> tuple[State, list[str]]:
     interval, counts, limit = found.interval, found.counts, rule.max_missing_fraction
     needs_interval = rule.kind != "observed_count"
     approximate = needs_interval and interval.approximate
     tiers: list[tuple[State, dict[str, bool]]] = [
+        (
+            "INSUFFICIENT_EVIDENCE",
+            {"metric_unavailable": doubts.unavailable, "score_out_of_range": doubts.out_of_range},
+        ),
         (
             "INSUFFICIENT_EVIDENCE",
             {
@@ -114,7 +131,8 @@ def _guards(
             "INSUFFICIENT_EVIDENCE",
             {
                 "missingness_unbounded": approximate and interval.dropped_missing and limit is None,
-                "evaluator_not_validated": policy.require_validated_evaluators and not validated,
+                "evaluator_not_validated": policy.require_validated_evaluators
+                and doubts.not_validated,
                 "insufficient_clusters": approximate and interval.units < policy.min_clusters,
                 "interval_unavailable": needs_interval and _lacks_a_bound(rule, interval),
             },
@@ -135,7 +153,7 @@ def _lacks_a_bound(rule: Rule, interval: Interval) -> bool:
     return (interval.upper if rule.wants_less else interval.lower) is None
 
 
-def _counted(rule: Rule, found: Estimate) -> Outcome:
+def _by_count(rule: Rule, found: Estimate) -> Outcome:
     failed, missing, pending = failures(found)
     limit = rule.max_failures or 0
     if failed > limit:
@@ -147,7 +165,7 @@ def _counted(rule: Rule, found: Estimate) -> Outcome:
     return Outcome("INSUFFICIENT_EVIDENCE", "missing_could_change_outcome")
 
 
-def _bounded(rule: Rule, found: Estimate, policy: Policy) -> Outcome:
+def _by_interval(rule: Rule, found: Estimate, policy: Policy) -> Outcome:
     now = outcome(rule, found.interval)
     if now.decided or not found.counts.pending:
         return now
@@ -157,7 +175,7 @@ def _bounded(rule: Rule, found: Estimate, policy: Policy) -> Outcome:
         baseline = found.baseline_values and found.baseline_values.rated(theirs)
         rated = found.values.rated(ours)
         then = estimate(
-            found.suite, found.metric, rated, baseline, policy, confidence=found.confidence
+            found.suite_key, found.metric, rated, baseline, policy, confidence=found.confidence
         )
         if outcome(rule, then.interval).decided:
             return Outcome("MANUAL_REVIEW", _PENDING_REVIEW)

@@ -1,19 +1,23 @@
 """A suite's results as arrays: a row for each case, a column for each replicate."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_oloproof.gate.policy import slice_of
+from pytest_oloproof.gate.repeats import Unit, repeat_labels
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import PASSED
-from pytest_oloproof.model.run import Criterion, Result, SuiteRun
+from pytest_oloproof.model.run import Result, SuiteRun
 from pytest_oloproof.stats import Sample
 
+T = TypeVar("T")
 Rows = NDArray[np.intp]
 
 # In the order in which they prevail when several values must all pass.
@@ -22,6 +26,8 @@ _CODES = {"excluded": EXCLUDED, "observed": OBSERVED, "pending": PENDING, "missi
 
 
 class Counts(NamedTuple):
+    """How many of a column's values have each status."""
+
     observed: int
     missing: int
     excluded: int
@@ -38,16 +44,41 @@ class Column:
 
     numbers: NDArray[np.float64]
     status: NDArray[np.int8]
-    groups: Rows | None
-    largest_group: int = 1  # of the whole suite, where these are an early look
+    groups: Rows | None = None  # a label for each row
+    repeats: Rows | None = None  # a label for each row, which its copies share
+    # The largest unit of the whole suite, where these rows are an early look.
+    largest_group: int = 1
+    most_repeats: int = 1
+    observations: NDArray[np.object_] | None = None  # where a value is more than one number
 
     def take(self, rows: Rows) -> "Column":
-        groups = None if self.groups is None else self.groups[rows]
-        return Column(self.numbers[rows], self.status[rows], groups)
+        arrays = ("numbers", "status", "groups", "repeats", "observations")
+        return replace(
+            self, **{name: a[rows] for name in arrays if (a := getattr(self, name)) is not None}
+        )
+
+    def only(self, kept: NDArray[np.bool_]) -> "Column":
+        """With the other values marked as not applicable."""
+        status = np.where(kept, self.status, NOT_APPLICABLE).astype(np.int8)
+        return replace(self, numbers=np.where(kept, self.numbers, np.nan), status=status)
 
     def counts(self) -> Counts:
         tally = np.bincount(self.status.ravel(), minlength=5).tolist()
         return Counts(tally[OBSERVED], tally[MISSING], tally[EXCLUDED], tally[PENDING])
+
+    def largest_units(self) -> tuple[int, int]:
+        """The most cases in a group and its copies, and the most copies of a case or group."""
+        applies = (self.status >= OBSERVED).any(axis=1)
+        groups = np.flatnonzero(applies) if self.groups is None else self.groups[applies]
+        units = groups if self.repeats is None else self.repeats[applies]
+        _, first_rows = np.unique(groups, return_index=True)
+        cases, copies = (int(np.bincount(u).max(initial=1)) for u in (units, units[first_rows]))
+        return (cases if len(first_rows) < len(groups) else 1), copies
+
+    def is_independent(self) -> bool:
+        """Whether each value is a piece of evidence of its own."""
+        sizes = *self.largest_units(), self.largest_group, self.most_repeats, self.status.shape[1]
+        return max(sizes) == 1
 
     def rated(self, value: float) -> "Column":
         """As it would be if all that awaits review came to `value`."""
@@ -56,29 +87,49 @@ class Column:
         return replace(self, numbers=np.where(pending, value, self.numbers), status=status)
 
     def sample(self, value_range: tuple[float, float]) -> Sample:
-        pending, excluded = self.status == PENDING, self.status < OBSERVED
-        return Sample(self.numbers, self.groups, pending, value_range, excluded, self.largest_group)
+        return Sample(
+            self.numbers,
+            self.groups,
+            pending=self.status == PENDING,
+            value_range=value_range,
+            excluded=self.status < OBSERVED,
+            largest_group=self.largest_group,
+            repeats=self.repeats,
+            most_repeats=self.most_repeats,
+        )
 
 
 class Table:
-    def __init__(self, suite: SuiteRun, like: SuiteRun | None = None) -> None:
-        """A baseline's cases are grouped `like` the candidate's."""
-        self.suite, self._like = suite, like or suite
+    """One suite's results, and the columns that metrics have read from them."""
+
+    def __init__(self, suite: SuiteRun, like: "Table | None" = None) -> None:
+        """A baseline's cases are grouped and merged `like` the candidate's."""
+        self.suite, self._like = suite, like
         self.row_of = {case.id: row for row, case in enumerate(suite.cases)}
         self.shape = len(suite.cases), suite.replicates
         self.results: list[Result | None] = [None] * (len(suite.cases) * suite.replicates)
         for result in suite.results:
             self.results[self.row_of[result.case_id] * suite.replicates + result.replicate] = result
-        self._columns: dict[tuple[str, str], Column] = {}
-        self._slices: dict[str, dict[str, Rows]] = {}
+        self._cache: dict[Hashable, Any] = {}
+
+    @cached_property
+    def repeat_labels(self) -> dict[Unit, int]:
+        return repeat_labels(self.suite)
 
     @cached_property
     def groups(self) -> Rows | None:
         """Groups that all hold one case are plain cases."""
-        units = [ids for ids in self._like.units().values() if len(ids) > 1]
-        group_of = {case_id: number for number, ids in enumerate(units) for case_id in ids}
-        numbers = [group_of.get(name, len(units) + row) for name, row in self.row_of.items()]
-        return np.array(numbers, dtype=np.intp) if units else None
+        groups = [ids for ids in (self._like or self).suite.units().values() if len(ids) > 1]
+        return self._labels({name: label for label, ids in enumerate(groups) for name in ids})
+
+    @cached_property
+    def repeats(self) -> Rows | None:
+        model = self._like or self
+        if not (labels := model.repeat_labels):
+            return None
+        units = dict[Unit, int](labels)  # each of the other units gets a label of its own
+        cases = model.suite.cases
+        return self._labels({case.id: units.setdefault(case.unit, len(units)) for case in cases})
 
     @cached_property
     def present(self) -> NDArray[np.bool_]:
@@ -88,14 +139,32 @@ class Table:
     def rows(self, case_ids: Iterable[str]) -> Rows:
         return np.array([self.row_of[case_id] for case_id in case_ids], dtype=np.intp)
 
+    def cells(self) -> Iterator[tuple[Case, Result | None]]:
+        """Each replicate of each case, row by row."""
+        cases = (case for case in self.suite.cases for _ in range(self.suite.replicates))
+        return zip(cases, self.results, strict=True)
+
+    def column(self, values: Sequence[float | None]) -> Column:
+        """From one value for each cell, where None is missing."""
+        numbers = np.array(values, dtype=np.float64).reshape(self.shape)
+        status = np.where(np.isnan(numbers), MISSING, OBSERVED).astype(np.int8)
+        return Column(numbers, status, self.groups, self.repeats)
+
+    def cached(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Each slice and each look reads the same column, so it is built only once."""
+        if key not in self._cache:
+            self._cache[key] = build()
+        return cast(T, self._cache[key])
+
     def slices(self, key: str) -> dict[str, Rows]:
-        if key not in self._slices:
+        def build() -> dict[str, Rows]:
             found = defaultdict(list)
             for row, case in enumerate(self.suite.cases):
                 if (value := case.slice_value(key)) is not None:
                     found[value].append(row)
-            self._slices[key] = {value: np.array(found[value]) for value in sorted(found)}
-        return self._slices[key]
+            return {value: np.array(found[value]) for value in sorted(found)}
+
+        return self.cached(("slices", key), build)
 
     def within(self, rows: Rows, scope: str | None) -> Rows:
         if scope is None:
@@ -106,30 +175,34 @@ class Table:
         return rows[inside[rows]]
 
     def judged(self, criterion: Criterion) -> Column:
-        if (key := ("judged", criterion.name)) not in self._columns:
-            name = criterion.name
-            judgments = [each.judgments.get(name) if each else None for each in self.results]
-            others = {cell: each for cell, each in enumerate(judgments) if each is not PASSED}
-            numbers, status = np.ones(self.shape), np.full(self.shape, OBSERVED, dtype=np.int8)
-            # A miss is false as a truth value, hence `is None`.
-            numbers.flat[list(others)] = [None if j is None else j.value for j in others.values()]
-            status.flat[list(others)] = [
-                MISSING if j is None else _CODES[j.status] for j in others.values()
-            ]
-            if (case_ids := (self.suite.criterion(name) or criterion).case_ids) is not None:
-                apart = np.delete(np.arange(self.shape[0]), self.rows(case_ids))
-                numbers[apart], status[apart] = np.nan, NOT_APPLICABLE
-            self._columns[key] = Column(numbers, status, self.groups)
-        return self._columns[key]
+        return self.cached(("judged", criterion.name), lambda: self._judged(criterion))
 
     def measured(self, name: str) -> Column:
         """A field of the executions, such as `latency_ms`. A call that failed has none."""
-        if (key := ("measured", name)) not in self._columns:
-            values = [
-                getattr(result.execution, name) if result and not result.execution.error else None
-                for result in self.results
-            ]
-            numbers = np.array(values, dtype=np.float64).reshape(self.shape)
-            status = np.where(np.isnan(numbers), MISSING, OBSERVED).astype(np.int8)
-            self._columns[key] = Column(numbers, status, self.groups)
-        return self._columns[key]
+        values = (
+            getattr(result.execution, name) if result and not result.execution.error else None
+            for result in self.results
+        )
+        return self.cached(("measured", name), lambda: self.column(list(values)))
+
+    def _judged(self, criterion: Criterion) -> Column:
+        name = criterion.name
+        judgments = [each.judgments.get(name) if each else None for each in self.results]
+        others = {cell: each for cell, each in enumerate(judgments) if each is not PASSED}
+        numbers, status = np.ones(self.shape), np.full(self.shape, OBSERVED, dtype=np.int8)
+        # A miss is false as a truth value, hence `is None`.
+        numbers.flat[list(others)] = [None if j is None else j.value for j in others.values()]
+        status.flat[list(others)] = [
+            MISSING if j is None else _CODES[j.status] for j in others.values()
+        ]
+        if (case_ids := (self.suite.criterion(name) or criterion).case_ids) is not None:
+            apart = np.delete(np.arange(self.shape[0]), self.rows(case_ids))
+            numbers[apart], status[apart] = np.nan, NOT_APPLICABLE
+        return Column(numbers, status, self.groups, self.repeats)
+
+    def _labels(self, shared: Mapping[str, int]) -> Rows | None:
+        """A label for each row: the shared one of its case id, or else one of its own."""
+        if not shared:
+            return None
+        first = max(shared.values()) + 1
+        return np.array([shared.get(name, first + row) for name, row in self.row_of.items()])

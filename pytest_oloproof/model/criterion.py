@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pytest_oloproof.model.values import digest
+from pytest_oloproof.model.values import ABSENT, digest, pick
 
 DetailsView = Literal["data", "tables"]
 
@@ -30,6 +30,10 @@ class TruthLocation:
         if self.whole_if == "not_an_object" and not isinstance(expected, dict):
             return None
         return self.expected_path
+
+    def value_in(self, expected: Any) -> Any:
+        """The ground truth, or ABSENT."""
+        return ABSENT if expected is None else pick(expected, self.path_in(expected))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,16 +65,6 @@ class Criterion:
     instructions: str = ""  # for a person who rates outputs without seeing the judgments
     # Digests of the project's code that a user's evaluator calls, by name. None: not recorded.
     helpers: Mapping[str, str] | None = field(default_factory=dict)
-
-    @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> Self:
-        """The opposite of `plain`. Fields that a later version added are left out."""
-        known = {key: data[key] for key in data.keys() & cls.__dataclass_fields__.keys()}
-        for key in "score_range", "case_ids":
-            known[key] = None if known.get(key) is None else tuple(known[key])
-        for key, record in ("truth", TruthLocation), ("labels", LabelFormat):
-            known[key] = None if known.get(key) is None else record(**known[key])
-        return cls(**known)
 
     @property
     def question(self) -> str:

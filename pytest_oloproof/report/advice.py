@@ -5,18 +5,20 @@ from collections.abc import Iterator
 
 from pytest_oloproof.errors import listing, tallies
 from pytest_oloproof.gate.agreement import Agreement
+from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.pairing import Pairing
 from pytest_oloproof.gate.planning import Outlook, outlook
 from pytest_oloproof.gate.rules import Decision, failures
+from pytest_oloproof.gate.scale import Scale
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import SuiteRun
-from pytest_oloproof.report.numbers import Scale
 
-_BROKEN_TRUTH = "The ground truth fails to run:"
 UNSAVED = "merged.json"  # what commands call shards that were merged in memory alone
 
-_FOR_THE_POLICY = {
+_BY_REASON = {
+    "metric_unavailable": "The class of this metric is not loaded here. Only pytest loads a "
+    "conftest.py, so decide the rule there, or move the class to an installed plugin.",
     "no_baseline": "Name a run to compare with: `--oloproof-baseline FILE` for pytest, or "
     "`--baseline FILE` for `gate`.",
     "policy_requires_review": "The policy leaves this rule to a person.",
@@ -32,29 +34,35 @@ def advice(decision: Decision, verdict: Verdict) -> str:
     if decision.state == "PASS":
         return ""
     rule, found, reason = decision.rule, decision.estimate, decision.reasons[0]
-    study = verdict.studies[found.suite]
+    analysis = verdict.analysis_of(found)
     if decision.state == "FAIL":
         return _after_failing(decision, verdict)
-    if reason in _FOR_THE_POLICY:
-        return _FOR_THE_POLICY[reason]
+    if reason in _BY_REASON:
+        return _BY_REASON[reason]
+    if reason == "score_out_of_range":
+        stray = analysis.score_out_of_range(rule, found.metric)
+        return f"The interval rests on the declared range, so fix that or the evaluator. {stray}."
     if "evaluator_not_validated" in decision.reasons:
         return f"Check the judge against people: {_command(verdict, 'review', '--sample', '60')}."
-    if len(study.unanswered()):
+    if len(analysis.unanswered()):
         return "Run every case: those that did not run count as missing."
     if reason == "pending_review":
         waiting = _counted(found.counts.pending, "answer")
         if not found.values.counts().pending:
             return f"Review the baseline: it has {waiting} that a person must rate."
         return f"Rate the {waiting} that a person must judge: {_command(verdict, 'review')}."
-    if study.suite.stopped_after is not None and reason != "missingness_exceeds_policy":
+    if analysis.suite.stopped_after is not None and reason != "missingness_exceeds_policy":
         return "The run stopped early, before this rule was decided; run again to decide it."
     lost = _about_missing(found, verdict)
     if reason == "missingness_unbounded":
         return f"{lost} Or say how many may be left out, with `max_missing_fraction` on the rule."
-    if found.metric.kind == "rate" and (rule.min == 1 or rule.max == 0):
+    if found.metric.is_pass_fail and (rule.min == 1 or rule.max == 0):
         return "No sample can prove a perfect rate; use `kind: observed_count` to allow no failure."
     if ahead := outlook(decision, verdict.policy.min_clusters):
-        return f"{outlook_text(ahead)} {lost}".strip()
+        copies = "" if found.values.repeats is None else "Copies of an input do not count."
+        return " ".join(filter(None, [outlook_text(ahead), copies, lost]))
+    if reason == "interval_unavailable" and found.interval.method == "none":
+        return f"`{found.metric.name}` has no interval on these cases. {lost}".strip()
     if reason == "no_observations" and not lost:
         return "No case counts towards this metric; add some, or remove the rule."
     return lost or "Add more cases."
@@ -77,13 +85,15 @@ def _after_failing(decision: Decision, verdict: Verdict) -> str:
         return f"Fix the {_counted(failures(found)[0], unit)} that missed: see {misses}."
     metric, lower = found.metric, found.interval.lower or 0
     too_high = lower > 0 if rule.kind == "equivalence" else rule.wants_less
-    has_cases = metric.paired and not metric.by_group  # each with a value of its own
-    if metric.kind == "rate" and not too_high and not (rule.compares and has_cases):
+    has_cases = metric.is_paired and not metric.by_group  # each with a value of its own
+    if metric.is_pass_fail and not too_high and not (rule.compares and has_cases):
         return f"Fix the cases that missed: see {misses}."
     if not has_cases:
-        return "The rate is higher than the rule allows; check that it points the right way."
-    case = verdict.studies[found.suite].worst_case(found, highest=too_high)
-    suite = [f"--suite={found.suite}"] if len(verdict.studies) > 1 else []
+        side = "higher" if too_high else "lower"
+        return f"The value is {side} than the rule allows; check that it points the right way."
+    case = verdict.analysis_of(found).worst_case(found, highest=too_high)
+    suite = [f"--suite={found.suite}"] if len(verdict.analyses) > 1 else []
+    suite += [] if found.system is None else [f"--system={found.system}"]
     command = _command(verdict, "inspect", f"--case={case}", *suite)
     return f"Start with the case that counts most against it: {command}."
 
@@ -94,9 +104,11 @@ def _about_missing(found: Estimate, verdict: Verdict) -> str:
     lost = f"{_counted(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
     if not found.values.counts().missing:
         return f"{lost} in the baseline: save a new one with `--oloproof-save FILE`."
-    results = verdict.studies[found.suite].suite.results
-    if found.metric.is_cost and all(each.execution.error is None for each in results):
-        return f"{lost}: have the system report `{found.metric.source}`."
+    results = verdict.analysis_of(found).suite.results
+    if found.metric.reported_field and all(each.execution.error is None for each in results):
+        return f"{lost}: have the system report `{found.metric.reported_field}`."
+    if not found.metric.criteria and not any(each.execution.error for each in results):
+        return f"{lost}: `{found.metric.name}` found no value in those outputs."
     return f"{lost}: see why with {_command(verdict, 'inspect', '--failures')}."
 
 
@@ -119,7 +131,8 @@ def pairing_text(pairing: Pairing) -> str | None:
         sentences.append(
             f"The baseline is partial: it has no result for {_counted(unrun, 'case')}."
         )
-    return " ".join(sentences) or None
+    owner = "" if pairing.system is None or not sentences else f"For {pairing.system}: "
+    return owner + " ".join(sentences) or None
 
 
 def agreement_text(measured: Agreement) -> str:
@@ -137,19 +150,11 @@ def agreement_text(measured: Agreement) -> str:
 
 def remarks(verdict: Verdict) -> Iterator[str]:
     """Sentences on the run as a whole."""
-    yield from map(agreement_text, verdict.agreements)
-    yield from filter(None, map(pairing_text, verdict.pairings))
-    for name, study in verdict.studies.items():
-        yield from _suite_remarks(study.suite)
-        if left_out := int(study.let_go.sum()):
-            yield f"{name} is decided without {_counted(left_out, 'case')}, skipped or deselected."
-        if len(study.suite.looks) > 1 and study.suite.stopped_after != 0:
-            level = f"{study.views[-1].confidence * 100:.4g}%"
-            yield f"To allow for its early looks, the intervals of {name} are at {level}."
-        own = (each.metric for each in verdict.metrics if each.suite == name)
-        apart = [each.name for each in own if not each.per_class and not study.comparable(each)]
-        if study.baseline and apart:
-            yield f"Not compared, since the baseline was judged otherwise: {listing(apart)}."
+    sentences = [*map(agreement_text, verdict.agreements), *map(pairing_text, verdict.pairings)]
+    for analysis in verdict.analyses:
+        sentences += _result_remarks(analysis.suite)
+        sentences += _analysis_remarks(analysis)
+    yield from filter(None, dict.fromkeys(sentences))  # several systems may share a sentence
     if verdict.saved_as is UNSAVED and any(each.state != "PASS" for each in verdict.decisions):
         yield f"To look into these shards as one run, add `--save {UNSAVED}` to this command."
     yield from verdict.run.notes
@@ -161,17 +166,40 @@ def problems(verdict: Verdict) -> list[str]:
     return [*gaps, *filter(None, [verdict.session_problem])]
 
 
-def _suite_remarks(suite: SuiteRun) -> Iterator[str]:
+def _analysis_remarks(analysis: SuiteAnalysis) -> Iterator[str]:
+    name, suite = analysis.suite.title, analysis.suite
+    if labels := analysis.table.repeat_labels:
+        copies = [case.id for case in suite.cases if case.unit in labels]
+        merged = _counted(len(set(labels.values())), "piece")
+        yield (
+            f"{len(copies):,} cases of {suite.name} repeat an input or a whole group "
+            f"({listing(copies, most=3)}), so they count as {merged} of evidence. If each is a "
+            "separate draw, set `repeats: independent` on the data set or the marker."
+        )
+    if left_out := int(analysis.deselected.sum()):
+        yield f"{name} is decided without {_counted(left_out, 'case')}, skipped or deselected."
+    if len(suite.looks) > 1 and suite.stopped_after != 0:
+        level = f"{analysis.views[-1].confidence * 100:.4g}%"
+        yield f"To allow for its early looks, the intervals of {name} are at {level}."
+    if absent := analysis.metrics.unavailable:
+        yield f"Not shown, since their classes are not loaded here: {listing(absent)}."
+    if analysis.baseline:
+        metrics = (each.metric for each in analysis.main_estimates)
+        if apart := [each.name for each in metrics if not analysis.is_comparable(each)]:
+            yield f"Not compared, since the baseline was judged otherwise: {listing(apart)}."
+
+
+def _result_remarks(suite: SuiteRun) -> Iterator[str]:
     if suite.stopped_after is not None:
         saved = (len(suite.cases) - suite.stopped_after) * suite.replicates
         yield (
-            f"{suite.name} stopped early, after {suite.stopped_after:,} of {len(suite.cases):,} "
+            f"{suite.title} stopped early, after {suite.stopped_after:,} of {len(suite.cases):,} "
             f"cases, which saved {_counted(saved, 'call')}."
         )
     errors = [result for result in suite.results if result.execution.error is not None]
     if errors:
         first = (errors[0].execution.error or "").partition("\n")[0][:200]
-        failed = f"{len(errors):,} of {suite.name}'s calls failed"
+        failed = f"{len(errors):,} of {suite.title}'s calls failed"
         yield f"{failed}. The first, {errors[0].case_id}: {first}"
     unsettled = [
         (result.case_id, name, judgment)
@@ -185,5 +213,5 @@ def _suite_remarks(suite: SuiteRun) -> Iterator[str]:
         first = judgment.explanation.partition("\n")[0][:200]
         count = f"{len(lost):,} judgments are" if lost[1:] else "1 judgment is"
         yield f"{count} missing. The first, {name} on {case_id}: {first}"
-    if broken := [id_ for id_, _, each in unsettled if each.explanation.startswith(_BROKEN_TRUTH)]:
+    if broken := [id_ for id_, _, each in unsettled if each.fault == "ground_truth"]:
         yield f"The data set is at fault: the ground truth fails to run for {listing(broken)}."

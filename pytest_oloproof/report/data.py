@@ -4,9 +4,12 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_oloproof.gate.agreement import Agreement
+from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.metrics.base import Confusion
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.model.values import plain
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
 from pytest_oloproof.report.usage import cache_counts
@@ -28,23 +31,26 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
         "differences": [_estimate(each) for each in verdict.differences],
         "slices": [_estimate(each) for each in verdict.slices],
         "pairings": [asdict(each) | {"paired": len(each.paired)} for each in verdict.pairings],
-        "flips": [each._asdict() for each in verdict.flips],
+        "flips": [
+            _owner(analysis) | flips._asdict()
+            for analysis in verdict.analyses
+            for flips in analysis.flips.values()
+        ],
         "confusions": [
-            {
-                "suite": each.suite,
-                "name": each.name,
-                "cells": [
-                    {"expected": wanted, "predicted": got, "count": count}
-                    for (wanted, got), count in each.counts.items()
-                ],
-            }
-            for each in verdict.confusions
+            _owner(analysis) | _confusion(confusion)
+            for analysis in verdict.analyses
+            for confusion in analysis.confusions
+        ],
+        "tables": [
+            _owner(analysis) | plain(table._asdict())
+            for analysis in verdict.analyses
+            for table in analysis.report_tables
         ],
         "judges": [agreement_data(each) for each in verdict.agreements],
         "early_stopping": [
-            {"suite": suite.name, "ran": suite.stopped_after, "cases": len(suite.cases)}
-            for suite in run.suites
-            if suite.stopped_after is not None
+            _owner(each) | {"ran": each.suite.stopped_after, "cases": len(each.suite.cases)}
+            for each in verdict.analyses
+            if each.suite.stopped_after is not None
         ],
         "cache": cache_counts(run),
         "spend": run.spend._asdict(),
@@ -61,8 +67,7 @@ def listing_summary(verdict: Verdict) -> dict[str, Any]:
     """What the history shows of a run without opening it."""
     headline = next(iter([each.estimate for each in verdict.decisions] or verdict.metrics), None)
     if headline and headline.baseline_values is not None:  # a trend needs the metric itself
-        study = verdict.studies[headline.suite]
-        headline = study.estimate(headline.metric, study.views[-1], headline.scope)
+        headline = verdict.analysis_of(headline).estimate(headline.metric, headline.scope)
     return {
         "action": verdict.action if verdict.policy.rules else None,
         "exit_code": verdict.exit_code,
@@ -75,11 +80,24 @@ def listing_summary(verdict: Verdict) -> dict[str, Any]:
     }
 
 
+def _owner(analysis: SuiteAnalysis) -> dict[str, Any]:
+    return {"suite": analysis.suite.name, "system": analysis.suite.system_name}
+
+
+def _confusion(confusion: Confusion) -> dict[str, Any]:
+    cells = [
+        {"expected": expected, "predicted": predicted, "count": count}
+        for (expected, predicted), count in confusion.counts.items()
+    ]
+    return {"name": confusion.name, "cells": cells}
+
+
 def _decision(decision: Decision, verdict: Verdict) -> dict[str, Any]:
     found = decision.estimate
     return {
         "rule": decision.rule.id,
         "suite": found.suite,
+        "system": found.system,
         "metric": decision.rule.metric,
         "state": decision.state,
         "reasons": list(decision.reasons),
@@ -94,6 +112,7 @@ def _estimate(found: Estimate) -> dict[str, Any]:
     interval = found.interval
     return {
         "suite": found.suite,
+        "system": found.system,
         "name": found.metric.name,
         "kind": found.metric.kind,
         "scope": found.scope,

@@ -17,7 +17,7 @@ def append_rules(path: Path, verdict: Verdict) -> None:
     suite = ElementTree.SubElement(root, "testsuite", name="oloproof", errors="0", time="0")
     for decision in verdict.decisions:
         found = decision.estimate
-        case = _case(suite, f"oloproof.{found.suite}", decision.rule.id)
+        case = _case(suite, f"oloproof.{found.suite}", numbers.decision_title(decision))
         evidence = (
             f"{found.metric.name} {numbers.figure_and_bounds(found)}; "
             f"needs {numbers.requirement(decision.rule, found)}. {advice(decision, verdict)}"

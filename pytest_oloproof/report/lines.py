@@ -11,6 +11,8 @@ WIDTH = 80
 
 
 class Line(NamedTuple):
+    """One line of text, and its colour."""
+
     text: str = ""
     style: Style = ""
 

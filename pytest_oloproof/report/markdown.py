@@ -27,7 +27,7 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
         ["Rule", "Metric", "Interval", "Needs", "State", "Reason"],
         [
             [
-                _code(each.rule.id),
+                _code(numbers.decision_title(each)),
                 _name(each.estimate, verdict),
                 numbers.figure_and_bounds(each.estimate),
                 numbers.requirement(each.rule, each.estimate),
@@ -39,35 +39,46 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
     )
     undecided = (each for each in verdict.decisions if each.state != "PASS")
     yield "\n".join(
-        f"- {_code(each.rule.id)}: {_text(advice(each, verdict))}" for each in undecided
+        f"- {_code(numbers.decision_title(each))}: {_text(advice(each, verdict))}"
+        for each in undecided
     )
-    shown = [
-        m for m in verdict.metrics if not m.metric.per_class or verdict.gates(m.suite, m.metric)
+    shown = [found for analysis in verdict.analyses for found in analysis.main_estimates]
+    slices = [
+        part
+        for analysis in verdict.analyses
+        for found in analysis.main_estimates
+        if analysis.gates(found.metric) or not verdict.policy.rules
+        for part in analysis.slices(found.metric)
     ]
-    sliced = (m for m in shown if not verdict.policy.rules or verdict.gates(m.suite, m.metric))
     for title, estimates in (
         ("Metrics", shown),
         ("Against the baseline", verdict.differences),
-        ("Slices", [each for m in sliced for each in verdict.sliced(m.suite, m.metric)]),
+        ("Slices", slices),
     ):
         if estimates:
             yield f"### {title}"
             yield _table(
                 ["Metric", "Interval", "Cases"], [_row(each, verdict) for each in estimates]
             )
-    yield "\n".join(
-        f"- {_code(each.criterion)}: {len(ids):,} {word}: {listing(map(_code, ids), most=20)}"
-        for each in verdict.flips
-        for word, ids in (("broken", each.broken), ("fixed", each.fixed))
-        if ids
-    )
+    for analysis in verdict.analyses:
+        owner = f"{_code(analysis.suite.title)} " if len(verdict.analyses) > 1 else ""
+        yield "\n".join(
+            f"- {owner}{_code(name)}: {len(ids):,} {word}: {listing(map(_code, ids), most=20)}"
+            for name, flips in analysis.flips.items()
+            for word, ids in (("broken", flips.broken), ("fixed", flips.fixed))
+            if ids
+        )
+        for table in analysis.report_tables:
+            yield f"### {owner}{_text(table.title)}"
+            cells = [[_text(numbers.cell_text(cell)) for cell in row] for row in table.rows]
+            yield _table(list(map(_text, table.columns)), cells)
     yield from map(_text, remarks(verdict))
     footer = [f"Run {_code(verdict.run.id)}", cache_text(verdict.run), spend_text(verdict.run)]
     yield " · ".join(filter(None, footer))
 
 
 def _row(found: Estimate, verdict: Verdict) -> list[str]:
-    ungated = verdict.policy.rules and not verdict.gates(found.suite, found.metric)
+    ungated = verdict.policy.rules and not verdict.analysis_of(found).gates(found.metric)
     notes = [
         numbers.counts_text(found),
         numbers.structure_text(found),
@@ -81,7 +92,7 @@ def _row(found: Estimate, verdict: Verdict) -> list[str]:
 
 
 def _name(found: Estimate, verdict: Verdict) -> str:
-    suite = found.suite if len(verdict.studies) > 1 else None
+    suite = verdict.analysis_of(found).suite.title if len(verdict.analyses) > 1 else None
     return " ".join(map(_code, filter(None, [suite, found.metric.name, found.scope])))
 
 

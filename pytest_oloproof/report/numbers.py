@@ -1,60 +1,24 @@
-"""Figures as people read them. Bounds round outward, so that no interval looks tighter."""
-
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+"""Estimates and rules in words and figures, as every report shows them."""
 
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.policy import Rule
-from pytest_oloproof.stats import Interval
-
-_UNITS = {"latency_ms": " ms", "cost_usd": " USD"}
-
-
-class Scale(NamedTuple):
-    factor: float = 100
-    digits: int = 1
-    unit: str = "%"
-    signed: bool = False
-
-    @classmethod
-    def of(cls, found: Estimate) -> "Scale":
-        signed, metric = found.baseline_values is not None, found.metric
-        if metric.kind == "rate":
-            return cls(100, 1, " pts" if signed else "%", signed)
-        digits = 6 if metric.source == "cost_usd" else 1 if metric.is_cost else 3
-        return cls(1, digits, _UNITS.get(metric.source, ""), signed)
-
-    def figure(self, value: float | None) -> str:
-        return "n/a" if value is None else self._number(value, round) + self.unit
-
-    def bounds(self, interval: Interval) -> str:
-        unit = "%" if self.unit == "%" else ""
-        lower, upper = (
-            "none" if value is None else self._number(value, rounding) + unit
-            for value, rounding in ((interval.lower, math.floor), (interval.upper, math.ceil))
-        )
-        return f"[{lower}, {upper}]"
-
-    def _number(self, value: float, rounding: Callable[[float], int]) -> str:
-        step = 10**self.digits
-        rounded = rounding(round(value * self.factor * step, 6)) / step
-        return f"{rounded:{'+' if self.signed else ''},.{self.digits}f}"
+from pytest_oloproof.gate.rules import Decision
+from pytest_oloproof.gate.scale import Scale as Scale
 
 
 def figure_and_bounds(found: Estimate) -> str:
-    scale = Scale.of(found)
+    scale = found.scale
     return f"{scale.figure(found.interval.estimate)}  {scale.bounds(found.interval)}"
 
 
 def pending_range(found: Estimate) -> str | None:
     """Where a rate will end up once its pending cases are rated."""
-    return " to ".join(map(Scale().figure, found.once_rated)) or None
+    return " to ".join(map(found.scale.figure, found.once_rated)) or None
 
 
 def counts_text(found: Estimate) -> str:
     counts = found.counts
-    if found.baseline_values is not None and found.metric.paired:
+    if found.baseline_values is not None and found.metric.is_paired:
         observed = f"{counts.observed:,} paired"
     elif found.passed is not None:
         observed = f"{found.passed:,} / {counts.observed:,} observed"
@@ -75,11 +39,30 @@ def structure_text(found: Estimate) -> str:
         parts.append(f"{interval.clusters:,} groups, {weight}")
     elif found.metric.by_group:
         parts.append("counted in groups")
+    if found.values.repeats is not None and found.values.largest_units()[1] > 1:
+        parts.append("repeats merged")
     if replicates > 1:
         parts.append(f"{replicates} replicates of each case")
-    if interval.method != "dirichlet":
-        parts.append(interval.method)
-    return " · ".join(parts)
+    return " · ".join(filter(None, [*parts, method_text(found)]))
+
+
+def method_text(found: Estimate) -> str:
+    """Empty for the default method."""
+    method = found.interval.method
+    return {"dirichlet": "", "none": "no interval"}.get(method, method)
+
+
+def decision_title(decision: Decision) -> str:
+    """The rule's id, and its system where the run holds several."""
+    system = decision.estimate.system
+    return decision.rule.id if system is None else f"{decision.rule.id} [{system}]"
+
+
+def cell_text(cell: str | float | None) -> str:
+    """A cell of a metric's own table."""
+    if isinstance(cell, float):
+        return f"{cell:.6g}"
+    return "" if cell is None else str(cell)
 
 
 def thresholds(rule: Rule) -> list[float]:
@@ -97,7 +80,7 @@ def requirement(rule: Rule, found: Estimate) -> str:
         return (
             f"at most {rule.max_failures:,} {'failure' if rule.max_failures == 1 else 'failures'}"
         )
-    scale = Scale.of(found)
+    scale = found.scale
     if rule.compares and not scale.signed:
         return "a baseline"
     first, *others = (

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_oloproof.errors import listing, shown_path
+from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.policy import Rule, State
 from pytest_oloproof.gate.rules import Decision, failures, outcome
@@ -43,11 +44,11 @@ def _summary(verdict: Verdict, folder: Path) -> Iterator[Line]:
         yield Line()
     for decision in verdict.decisions:
         yield from _rule(decision, verdict)
-    for suite in verdict.studies:
+    for analysis in verdict.analyses:
         yield Line()
-        if len(verdict.studies) > 1:
-            yield Line(suite, "bold")
-        yield from _metrics(suite, verdict)
+        if len(verdict.analyses) > 1:
+            yield Line(analysis.suite.title, "bold")
+        yield from _metrics(analysis, has_rules=bool(policy.rules))
     yield Line()
     for remark in remarks(verdict):
         yield from wrapped(remark)
@@ -63,7 +64,9 @@ def _summary(verdict: Verdict, folder: Path) -> Iterator[Line]:
 def _rule(decision: Decision, verdict: Verdict) -> Iterator[Line]:
     rule, found = decision.rule, decision.estimate
     (first, *others), style = decision.reasons, _STYLES.get(decision.state, "yellow")
-    yield Line("  ".join([rule.id, rule.metric, decision.state, first]), style)
+    yield Line(
+        "  ".join([numbers.decision_title(decision), rule.metric, decision.state, first]), style
+    )
     yield from wrapped(f"also {', '.join(others)}" if others else "", "  ", style)
     needs = f"needs {numbers.requirement(rule, found)}"
     if rule.kind == "observed_count":
@@ -71,14 +74,14 @@ def _rule(decision: Decision, verdict: Verdict) -> Iterator[Line]:
         waiting = f", {pending:,} pending" if pending else ""
         yield Line(f"  {failed:,} failed{waiting} and {missing:,} missing; {needs}")
     elif found.interval.estimate is not None and "no_baseline" not in decision.reasons:
-        yield Line(f"  {_drawn(found, rule)}  | {needs}")
-    # Neither is in the list of metrics.
+        yield Line(f"  {_draw_interval(found, rule)}  | {needs}")
+    # The list of metrics below shows neither a rule's slice nor an earlier look.
     if where := [*filter(None, [rule.scope, "at an earlier look" * decision.at_earlier_look])]:
         yield from _estimate(" ".join(where), found, [], indent="  ")
     yield from wrapped(advice(decision, verdict), indent="  ")
 
 
-def _drawn(found: Estimate, rule: Rule) -> str:
+def _draw_interval(found: Estimate, rule: Rule) -> str:
     """Such as `...[----o--|--]...`, where `o` is the estimate and `|` the threshold."""
     interval, thresholds = found.interval, numbers.thresholds(rule)
     low, high = numbers.axis(found, thresholds)
@@ -98,25 +101,21 @@ def _drawn(found: Estimate, rule: Rule) -> str:
     return drawing.ljust(_BAR, ".")
 
 
-def _metrics(suite: str, verdict: Verdict) -> Iterator[Line]:
-    differences = {each.metric.name: each for each in verdict.differences if each.suite == suite}
-    flips = {each.criterion: each for each in verdict.flips if each.suite == suite}
-    for found in (each for each in verdict.metrics if each.suite == suite):
-        name, gated = found.metric.name, verdict.gates(suite, found.metric)
-        if found.metric.per_class and not gated:
-            continue
-        ungated = "not gated" if verdict.policy.rules and not gated else ""
+def _metrics(analysis: SuiteAnalysis, *, has_rules: bool) -> Iterator[Line]:
+    for found in analysis.main_estimates:
+        name, gated = found.metric.name, analysis.gates(found.metric)
+        ungated = "not gated" if has_rules and not gated else ""
         yield from _estimate(name, found, [numbers.structure_text(found), ungated])
-        if difference := differences.get(name):
-            method = difference.interval.method.removeprefix("dirichlet")
+        if difference := analysis.differences.get(name):
+            method = numbers.method_text(difference)
             yield from _estimate("against the baseline", difference, [method], indent="  ")
-        if flipped := flips.get(name):
-            words = ("fixed", "broken") if found.metric.kind == "rate" else ("higher", "lower")
+        if flipped := analysis.flips.get(name):
+            words = ("fixed", "broken") if found.metric.is_pass_fail else ("higher", "lower")
             for word, ids in zip(words, (flipped.fixed, flipped.broken), strict=True):
                 yield from wrapped(f"{len(ids):,} {word}: {listing(ids)}" if ids else "", "  ")
-        if gated or not verdict.policy.rules:
-            yield from _slices(verdict.sliced(suite, found.metric))
-    for confusion in (each for each in verdict.confusions if each.suite == suite):
+        if gated or not has_rules:
+            yield from _slices(analysis.slices(found.metric))
+    for confusion in analysis.confusions:
         errors = Counter({pair: n for pair, n in confusion.counts.items() if pair[0] != pair[1]})
         common = (f"{wanted} as {got} ({n:,})" for (wanted, got), n in errors.most_common(_WEAKEST))
         yield from wrapped(
@@ -127,7 +126,7 @@ def _metrics(suite: str, verdict: Verdict) -> Iterator[Line]:
 def _slices(slices: list[Estimate]) -> Iterator[Line]:
     shown = slices
     if len(slices) > 2 * _WEAKEST:
-        sign = -1 if slices[0].metric.is_cost else 1
+        sign = -1 if slices[0].metric.lower_is_better else 1
         seen = (each for each in slices if each.interval.estimate is not None)
         shown = sorted(seen, key=lambda each: sign * (each.interval.estimate or 0))[:_WEAKEST]
         yield Line(f"  the weakest of {len(slices):,} slices:")
@@ -141,7 +140,7 @@ def _slices(slices: list[Estimate]) -> Iterator[Line]:
 def _estimate(name: str, found: Estimate, notes: list[str], indent: str = "") -> Iterator[Line]:
     head = f"{indent}{name}  {numbers.figure_and_bounds(found)}"
     if waiting := numbers.pending_range(found):
-        head = f"{indent}{name}  {waiting}  {numbers.Scale.of(found).bounds(found.interval)}"
+        head = f"{indent}{name}  {waiting}  {found.scale.bounds(found.interval)}"
     counts = numbers.counts_text(found)
     fits = len(whole := f"{head}  {counts}") <= WIDTH
     yield Line(whole if fits else head)

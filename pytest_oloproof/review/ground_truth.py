@@ -1,33 +1,42 @@
 """Where an evaluator finds the ground truth in a case, and so where a new one is written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any
 
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.evaluators.registry import BUILT_IN, built_in
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import TruthLocation
 from pytest_oloproof.model.values import ABSENT, excerpt, pick, plain
-
-_WITHOUT_TRUTH = ("regex", "json_schema", "test_body")
+from pytest_oloproof.registry import BUILT_IN
 
 
 @dataclass(frozen=True)
 class Truth:
-    definition: Mapping[str, Any]  # the evaluator's
+    """Reads and writes the ground truth of one evaluator."""
+
+    location: TruthLocation
+    definition: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.location, dict):
+            object.__setattr__(self, "definition", self.location)
+            object.__setattr__(self, "location", TruthLocation())
 
     @classmethod
-    def of(cls, definition: Mapping[str, Any]) -> Self | None:
-        return None if definition.get("type") in _WITHOUT_TRUTH else cls(definition)
+    def of(cls, definition: Any) -> "Truth | None":
+        found = BUILT_IN.evaluators.get(definition.get("type")) or Evaluator
+        paths = {k: v for k, v in definition.items() if k in ("field", "expected_field")}
+        usable = found.uses_ground_truth and definition.get("type") != "test_body"
+        return cls(found.model_construct(**paths).truth_location(), definition) if usable else None
 
     def of_case(self, case: Case) -> Any:
-        return self._evaluator.expected(case)
+        return self.location.value_in(case.expected)
 
     def offered_by(self, output: Any) -> Any:
-        value = pick(output, field := self._evaluator.field)
+        value = pick(output, field := self.location.output_path)
         if value is ABSENT or value is None:
             raise ConfigError(f"the output has no `{field or 'value'}`: {excerpt(output)}")
         return value
@@ -35,26 +44,19 @@ class Truth:
     def written(self, case: Case, value: Any, others: Iterable[Case]) -> Any:
         """The case's expected value, with this truth. A case with none takes the others' shape."""
         shaped = next((each for each in chain([case], others) if each.expected is not None), case)
-        path = self._evaluator.expected_path(shaped)
+        path = self.location.path_in(shaped.expected)
         if value is None and case.expected is None:
             return None
-        return _with(plain(case.expected), path.split(".") if path else [], value)
-
-    @cached_property
-    def _evaluator(self) -> Evaluator:
-        """Good only for its paths: a stored definition lacks what it would take to judge."""
-        kind = self.definition.get("type")
-        paths = {k: v for k, v in self.definition.items() if k in ("field", "expected_field")}
-        return (built_in(kind) if kind in BUILT_IN else Evaluator).model_construct(**paths)
+        return _set_at(plain(case.expected), path.split(".") if path else [], value)
 
 
-def _with(whole: Any, steps: list[str], value: Any) -> Any:
+def _set_at(whole: Any, steps: list[str], value: Any) -> Any:
     if not steps:
         return value
     if isinstance(whole, dict) and (dotted := ".".join(steps)) in whole:  # as `pick` reads it
         return {**whole, dotted: value}
     step, *rest = steps
     if isinstance(whole, list) and step.isdecimal() and (at := int(step)) < len(whole):
-        return [*whole[:at], _with(whole[at], rest, value), *whole[at + 1 :]]
+        return [*whole[:at], _set_at(whole[at], rest, value), *whole[at + 1 :]]
     fields = whole if isinstance(whole, dict) else {}
-    return {**fields, step: _with(fields.get(step), rest, value)}
+    return {**fields, step: _set_at(fields.get(step), rest, value)}

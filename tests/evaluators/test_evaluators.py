@@ -19,12 +19,13 @@ from pytest_oloproof import (
     Regex,
 )
 from pytest_oloproof.datasets.cell import Cell
+from pytest_oloproof.deciding import rebuild_evaluator
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.judging import judge
-from pytest_oloproof.evaluators.registry import rebuilt
 from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.model.run import Execution
 from pytest_oloproof.model.values import digest, plain
+from pytest_oloproof.registry import BUILT_IN
 
 JSON = st.recursive(
     st.none()
@@ -125,7 +126,7 @@ def test_a_schema_in_a_file_is_part_of_the_definition(tmp_path):
     (tmp_path / "s.json").write_text('{"$defs": {"n": {"type": "integer"}}, "$ref": "#/$defs/n"}')
     evaluator = JsonSchema(schema="s.json").bound("valid", tmp_path)
     (tmp_path / "s.json").unlink()
-    again = rebuilt("valid", evaluator.definition(), tmp_path)
+    again = rebuild_evaluator(evaluator.as_criterion(), tmp_path, BUILT_IN)
     assert [judged(again, each).passed for each in (1, "1")] == [True, False]
 
 

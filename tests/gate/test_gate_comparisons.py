@@ -34,7 +34,7 @@ def test_new_changed_and_removed_cases_are_left_out_and_listed():
     theirs = edited(suite("f" * 4 + "p" * 24 + "-"), 28, id="gone")
     theirs = edited(theirs, 3, metadata={"other": 1}, group_id="other")
     decided = verdict(ours, MARGIN, baseline=theirs)
-    [pairing], [flips] = decided.pairings, decided.flips
+    [pairing], [flips] = decided.pairings, decided.analyses[0].flips.values()
     assert (pairing.changed, pairing.only_baseline) == (("c1", "c2"), ("gone",))
     assert (len(pairing.paired), flips.fixed, flips.broken) == (26, ["c0", "c3"], [])
     assert "2 new (c28, c29); 1 only in the baseline (gone); 2 changed (c1, c2)" in prose(decided)
@@ -125,7 +125,7 @@ def test_an_evaluator_that_cannot_be_rebuilt_is_refused_only_where_a_rule_needs_
     with pytest.raises(ConfigError, match="cannot be judged again"):
         verdict(ours, MARGIN, baseline="f" * 30)
     decided = verdict(ours, floor(0.7), baseline="f" * 30)
-    assert (decided.exit_code, decided.differences, decided.flips) == (0, [], [])
+    assert (decided.exit_code, decided.differences, decided.analyses[0].flips) == (0, [], {})
     assert "Not compared, since the baseline was judged otherwise: right." in prose(decided)
 
 

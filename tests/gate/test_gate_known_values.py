@@ -101,6 +101,7 @@ def test_scores(workspace):
         @pytest.mark.oloproof(
             cases=[Case(input=x) for x in (.2, .4, .5, .7, .7, .8, .9, .9, 1., 1.)],
             system=lambda given: given,
+            repeats="independent",
         )
         def test_scores(score): ...
         """,
@@ -122,7 +123,7 @@ def test_real_replicates(workspace, public_data, name, replicates, expected):
     with (public_data / "replicates" / f"{name}.csv").open() as file:
         trials = list(csv.DictReader(file))
     cases = {
-        row["id"]: {"id": row["id"], "group_id": row["group_id"], "input": 0, "expected": 1}
+        row["id"]: {"id": row["id"], "group_id": row["group_id"], "input": row["id"], "expected": 1}
         for row in trials
     }
     outputs = [

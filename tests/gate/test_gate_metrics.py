@@ -11,8 +11,9 @@ from scipy.stats import binomtest
 
 from pytest_oloproof import stats
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.run import Criterion, Execution, Result, SuiteRun
+from pytest_oloproof.model.run import Execution, Result, SuiteRun
 from pytest_oloproof.report import formats
 
 CRITERIA = RIGHT, Criterion("polite", {"type": "regex"}), Criterion("score", {"type": "x"}, (1, 5))
@@ -108,7 +109,7 @@ def test_each_metric_alone_in_slices_and_against_a_baseline(weighting, replicate
     checked = 0
     for found in *decided.metrics, *decided.slices, *decided.differences:
         name, scope = found.metric.name, found.scope
-        if found.metric.per_class and name != "label.recall.a":
+        if found.metric.is_detail and name != "label.recall.a":
             continue
         sides = [
             by_hand(side, name, lambda case, s=scope: not s or s[-1] == str(case.metadata["side"]))
@@ -156,7 +157,7 @@ def classified(rows, grouped=False):
 
 
 def interval_of(made, name, **keys):
-    return verdict(made, floor(0, name), **keys).decisions[0].estimate.interval
+    return verdict(made, floor(0.01, name), **keys).decisions[0].estimate.interval
 
 
 def test_precision_and_recall_are_rates_over_the_right_cases():
@@ -164,7 +165,7 @@ def test_precision_and_recall_are_rates_over_the_right_cases():
     for name, passed, total in ("label.precision.a", 12, 17), ("label.recall.a", 12, 15):
         found = interval_of(made, name)
         assert (found.lower, found.upper) == pytest.approx(binomtest(passed, total).proportion_ci())
-    [confusion] = verdict(made).confusions
+    [confusion] = verdict(made).analyses[0].confusions
     assert confusion.counts == {("a", "a"): 12, ("a", "b"): 3, ("b", "a"): 5, ("b", "b"): 20}
 
 
@@ -207,7 +208,7 @@ def test_declared_metrics_and_slices_through_pytest(workspace):
         {
             "id": f"c{n}",
             "group_id": f"g{n // 2}",
-            "input": {"say": "no" if n < 3 else "yes"},
+            "input": {"say": "no" if n < 3 else "yes", "n": n},
             "expected": {"label": "no" if n == 0 else "yes"},
             "metadata": {"lang": "de" if n < 4 else "en"},
         }
@@ -243,7 +244,8 @@ def test_declared_metrics_and_slices_through_pytest(workspace):
     assert "lang=de  50.0%" in live.text
     assert "label most often takes yes as no (4)" in live.text
     again = workspace.gate("--oloproof-baseline=base.json")
-    assert {each["estimate"] for each in again.report["differences"]} == {0}
+    rates = [each for each in again.report["differences"] if each["kind"] == "rate"]
+    assert {each["estimate"] for each in rates} == {0}
 
 
 POOLED = """

@@ -61,7 +61,7 @@ def test_each_rule_at_its_edges(rule, lower, upper, state, reason):
         ("ppf?", 1, (REVIEW, "pending_review")),
         ("pm?", 0, (REVIEW, "pending_review")),
         ("pmm?", 1, (INSUFFICIENT, "missing_could_change_outcome")),
-        ("mmm", 9, (INSUFFICIENT, "no_observations")),
+        ("mmm", 2, (INSUFFICIENT, "no_observations")),
         ("ppp ppm", 1, ("PASS", "observed_failures_within_limit")),
         (suite("ffff", 2), 0, ("FAIL", "observed_failures_exceed_limit")),
         (suite("ppmf", 2), 0, ("FAIL", "observed_failures_exceed_limit")),
@@ -77,7 +77,7 @@ def test_a_count_is_of_cases_and_skips_the_guards_of_intervals(made, limit, expe
 @pytest.mark.parametrize(
     ("made", "rule", "keys", "expected"),
     [
-        ("xxx", floor(0), {}, (INSUFFICIENT, "no_observations")),
+        ("xxx", floor(0.01), {}, (INSUFFICIENT, "no_observations")),
         (
             "mmm",
             MARGIN | {"max_missing_fraction": 0.5, "requires_manual_review": True},
@@ -86,21 +86,21 @@ def test_a_count_is_of_cases_and_skips_the_guards_of_intervals(made, limit, expe
         ),
         (
             "p" * 8 + "mmxx",
-            floor(0, max_missing_fraction=0.19),
+            floor(0.01, max_missing_fraction=0.19),
             {},
             (INSUFFICIENT, "missingness_exceeds_policy"),
         ),
         (
             "p" * 8 + "mm",
-            floor(0, max_missing_fraction=0.2),
+            floor(0.01, max_missing_fraction=0.2),
             {},
             ("PASS", "lower_bound_meets_minimum"),
         ),
         ("f" * 30, floor(0.9, requires_manual_review=True), {}, (REVIEW, "policy_requires_review")),
-        ("ppp ppm", floor(0), {}, (REVIEW, "approximate_method_not_permitted")),
+        ("ppp ppm", floor(0.01), {}, (REVIEW, "approximate_method_not_permitted")),
         (
             suite("pppp pppp", 2),
-            floor(0, requires_manual_review=True),
+            floor(0.01, requires_manual_review=True),
             {"cluster_method": "bootstrap"},
             (
                 REVIEW,
@@ -129,7 +129,7 @@ def test_a_count_is_of_cases_and_skips_the_guards_of_intervals(made, limit, expe
         ),
         (
             "ppp ppm",
-            floor(0),
+            floor(0.01),
             APPROXIMATE,
             (INSUFFICIENT, "missingness_unbounded", "insufficient_clusters"),
         ),
@@ -176,7 +176,7 @@ def test_a_quantile_without_an_upper_bound_cannot_pass_but_can_fail():
 
 @pytest.mark.parametrize("rule", [floor(0.1), floor(0.1, "both"), at_most(0)])
 def test_a_judge_decides_nothing_until_it_is_validated(rule):
-    judge = replace(RIGHT, definition={"type": "rubric_judge"})
+    judge = replace(RIGHT, is_model_judge=True)
     both = {"id": "both", "type": "every_criterion", "criteria": ["right"]}
     made = suite("p" * 30, criteria=(judge,), metrics=(both,))
     assert ruling(made, rule) == (INSUFFICIENT, "evaluator_not_validated")
@@ -271,5 +271,5 @@ def test_a_scope_decides_on_its_slice_alone():
     assert ruling("pf" * 30, floor(0.8, scope="slice/metadata.side=even"))[0] == "PASS"
     assert ruling("pf" * 30, floor(0.2, scope="slice/metadata.side=odd"))[0] == "FAIL"
     assert ruling("pf" * 30, at_most(0, scope="slice/metadata.side=even"))[0] == "PASS"
-    odd = floor(0, scope="slice/metadata.side=odd")
+    odd = floor(0.01, scope="slice/metadata.side=odd")
     assert ruling("px" * 30, odd) == (INSUFFICIENT, "no_observations")

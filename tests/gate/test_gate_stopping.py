@@ -51,7 +51,7 @@ def calls(decided):
         (suite("p" * 300), [floor(0.7), versus("superiority")], {}, 3, 300),
         (suite("p" * 300), [floor(0.7, requires_manual_review=True)], {}, 4, 300),
         (suite("m" * 300), [floor(0.7)], {}, 3, 300),
-        (suite("f" * 300), [floor(0.7), at_most(300)], {"warn_on": ["FAIL"]}, 0, SIZES[0]),
+        (suite("f" * 300), [floor(0.7), at_most(SIZES[0] - 1)], {"warn_on": ["FAIL"]}, 0, SIZES[0]),
     ],
 )
 def test_a_run_stops_once_it_is_decided_and_is_then_complete(made, rules, keys, code, made_calls):
@@ -122,7 +122,7 @@ def test_an_early_look_allows_for_a_large_group_that_it_has_not_reached():
 
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]])
 def test_real_runs_make_only_the_calls_that_they_count(workspace, workers):
-    workspace.suite("pp " * 300, replicates=2)
+    workspace.suite("pp " * 300, replicates=2, system={"callable": "app:answer", "cache": True})
     workspace.policy(floor(0.7), early_stopping=True, **BY_GROUP)
     first = workspace.gate(*workers)
     assert (first.code, first.report["complete"]) == (0, True)

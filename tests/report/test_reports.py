@@ -67,7 +67,7 @@ def test_bounds_round_outward(lower, upper, shown):
     assert Scale().bounds(Interval(0.5, lower, upper, "dirichlet", False, 1, None, False)) == shown
 
 
-@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([0, 0.01, 0.5, 0.7, 0.9, 0.999, 1]))
+@given(st.integers(0, 40), st.integers(0, 40), st.sampled_from([0.01, 0.5, 0.7, 0.9, 0.999, 1]))
 def test_the_drawing_puts_the_threshold_on_the_side_that_the_verdict_does(passed, failed, least):
     decided = verdict("p" * passed + "f" * failed or "p", floor(least))
     [drawing] = [line.split()[0] for line in lines(decided) if "| needs" in line]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.rating import Rating
@@ -18,15 +19,19 @@ _TEXT_BYTES, _TABLE_BYTES = 10_000_000, 8_000_000
 _URGENCY = ("pending", "broken", "errored", "missed", "fixed", "passed", "not run")
 
 
-class Row(NamedTuple):
+class CaseRow(NamedTuple):
     """One replicate of one case."""
 
-    suite: str
+    analysis: SuiteAnalysis
     case: Case
     replicate: int
     result: Result | None  # as the evaluators left it
     outcome: str  # with people's ratings
     change: str | None  # against the baseline
+
+    @property
+    def suite(self) -> str:
+        return self.analysis.suite.name
 
 
 class Shortener:
@@ -68,19 +73,20 @@ def listed(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def rows(verdict: Verdict) -> Iterator[Row]:
+def rows(verdict: Verdict) -> Iterator[CaseRow]:
     """In the data set's order, with each group together."""
-    changes = {(f.suite, name): "fixed" for f in verdict.flips for name in f.fixed}
-    changes |= {(f.suite, name): "broken" for f in verdict.flips for name in f.broken}
-    for suite, rated in zip(verdict.run.suites, verdict.suites, strict=True):
+    for suite, analysis in zip(verdict.run.suites, verdict.analyses, strict=True):
+        rated, flips = analysis.suite, analysis.flips.values()
+        changes = {name: "fixed" for each in flips for name in each.fixed}
+        changes |= {name: "broken" for each in flips for name in each.broken}
         cases = {case.id: case for case in suite.cases}
         results = {(each.case_id, each.replicate): each for each in suite.results}
         outcomes = {(each.case_id, each.replicate): each.outcome for each in rated.results}
         for name in (name for unit in suite.units().values() for name in unit):
             for replicate in range(suite.replicates):
-                key, change = (name, replicate), changes.get((suite.name, name))
+                key, change = (name, replicate), changes.get(name)
                 outcome = outcomes.get(key, "not run")
-                yield Row(suite.name, cases[name], replicate, results.get(key), outcome, change)
+                yield CaseRow(analysis, cases[name], replicate, results.get(key), outcome, change)
 
 
 def case_data(case: Case, result: Result | None, short: Shortener) -> dict[str, Any]:
@@ -96,13 +102,15 @@ def case_data(case: Case, result: Result | None, short: Shortener) -> dict[str, 
     }
 
 
-def row_data(row: Row, verdict: Verdict, short: Shortener, tables: bool = True) -> dict[str, Any]:
-    judgments, ratings = [], verdict.ratings[row.suite]
+def row_data(
+    row: CaseRow, verdict: Verdict, short: Shortener, tables: bool = True
+) -> dict[str, Any]:
+    judgments, ratings, suite = [], row.analysis.ratings, row.analysis.suite
     for name, judgment in row.result.judgments.items() if row.result else ():
         said: dict[str, Any] = {"name": name, "word": word_for(judgment)}
         said["why"] = short(judgment.explanation)
-        details = judgment.details
-        if not (isinstance(details, dict) and details.get("kind") == "tables"):
+        details, criterion = judgment.details, suite.criterion(name)
+        if details is None or not (criterion and criterion.details_view == "tables"):
             said["details"] = short(details)
         elif tables:
             said["tables"] = details
@@ -113,6 +121,7 @@ def row_data(row: Row, verdict: Verdict, short: Shortener, tables: bool = True) 
         judgments.append(_without_blanks(said))
     data = case_data(row.case, row.result, short) | {
         "suite": row.suite,
+        "system": suite.system_name,
         "replicate": row.replicate,
         "outcome": row.outcome,
         "change": row.change,
@@ -132,5 +141,5 @@ def _without_blanks(data: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in data.items() if value is not None}
 
 
-def _urgency(row: Row) -> int:
+def _urgency(row: CaseRow) -> int:
     return min(_URGENCY.index(word) for word in (row.outcome, row.change) if word)

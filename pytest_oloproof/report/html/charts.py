@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_oloproof.gate.classification import Confusion
 from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.metrics.base import Confusion
 from pytest_oloproof.report import numbers
 
 _MOST_CLASSES = 100
 
 
 class Axis(NamedTuple):
+    """The range of values that a chart spans."""
+
     low: float
     high: float
 
@@ -30,14 +32,14 @@ def shared_axis(estimates: Sequence[Estimate], lines: Sequence[float] = ()) -> A
 def weakest_first(estimates: Sequence[Estimate]) -> list[Estimate]:
     def merit(found: Estimate) -> tuple[bool, float]:
         value = found.interval.estimate
-        return value is None, (value or 0) * (-1 if found.metric.is_cost else 1)
+        return value is None, (value or 0) * (-1 if found.metric.lower_is_better else 1)
 
     return sorted(estimates, key=merit)
 
 
 def classes(metrics: Sequence[Estimate], confusion: Confusion) -> list[tuple[str, list[Estimate]]]:
     """The weakest classes by recall, each with its recall and its precision."""
-    named = {each.metric.name: each for each in metrics if each.suite == confusion.suite}
+    named = {each.metric.name: each for each in metrics}
     recall, precision = f"{confusion.name}.recall.", f"{confusion.name}.precision."
     recalls = weakest_first([each for name, each in named.items() if name.startswith(recall)])
     labels = [each.metric.name.removeprefix(recall) for each in recalls[:_MOST_CLASSES]]
@@ -45,6 +47,8 @@ def classes(metrics: Sequence[Estimate], confusion: Confusion) -> list[tuple[str
 
 
 class Matrix(NamedTuple):
+    """A confusion matrix, laid out for drawing."""
+
     labels: list[str]
     left_out: int  # classes
     cells: list[tuple[int, int, int, float]]  # row, column, count, share of the expected class

@@ -17,6 +17,8 @@ from pytest_oloproof.report.html import charts
 
 
 class Pages:
+    """Renders the templates of the report, and those that the UI adds."""
+
     def __init__(self, *added: Path) -> None:
         """`added` are the folders of further templates, styles and scripts."""
         folders = [Path(__file__).with_name("templates"), *added]

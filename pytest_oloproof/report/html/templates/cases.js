@@ -150,7 +150,7 @@ function runView(extras = {}) {
 
   const list = chooser({
     none: rows.length ? "No case matches." : "This run has no cases.",
-    heading: (row) => [several && row.suite, row.group].filter(Boolean).join(" / ") || null,
+    heading: (row) => [several && row.suite, row.system, row.group].filter(Boolean).join(" / ") || null,
     before: extras.before,
     label: (row) => [
       el(`i.dot.${row.outcome}`, { role: "img", ariaLabel: WORDS[row.outcome] ?? row.outcome }),

@@ -1,0 +1,89 @@
+"""What every type of system has in common."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field, model_validator
+
+from pytest_oloproof.calls.system import System
+from pytest_oloproof.config.importing import modules_of
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.files.strict import StrictModel
+from pytest_oloproof.model.values import digest, plain
+
+
+class SystemOptions(StrictModel):
+    """The keys of `system` that every type has. `@system(...)` takes them too."""
+
+    name: str | None = None
+    version: str | None = None
+    config: dict[str, Any] | None = None
+    code_paths: list[str] = []
+    timeout_s: float = Field(default=120, gt=0)
+    cache: bool | None = None
+    requests_per_minute: float | None = Field(default=None, gt=0)
+
+
+class SystemType(StrictModel):
+    """Subclass this, give the options as fields, and write `connect`."""
+
+    type: ClassVar[str] = ""  # its key under `system`, which holds its options
+    shorthand: ClassVar[str | None] = None  # the option that may be written alone
+    can_be_called: ClassVar[bool] = True  # on an input that is in no data set
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_shorthand(cls, data: Any) -> Any:
+        return {cls.shorthand: data} if cls.shorthand and not isinstance(data, dict) else data
+
+    def connect(self, folder: Path) -> Callable[[Any], Any]:
+        """The function from a case's input to its output. Relative paths start at `folder`."""
+        raise NotImplementedError
+
+    def secrets(self) -> Iterable[str]:
+        """Values that must never be stored or printed."""
+        return ()
+
+    def build(self, options: SystemOptions, folder: Path) -> System:
+        try:
+            call = self.connect(folder)
+        except ConfigError as error:
+            error.key = error.key if error.file else ".".join(filter(None, [self.type, error.key]))
+            raise
+        system = base_system(options, folder, self.type)
+        return replace(
+            system,
+            call=call,
+            modules=(*modules_of(self.__class__), *modules_of(call)),
+            settings={**system.settings, self.type: digest(plain(self))},
+            secrets=tuple(self.secrets()),
+        )
+
+
+def base_system(options: SystemOptions, folder: Path, target: str) -> System:
+    """A system with the common options, and nothing to call yet."""
+    return System(
+        name=options.name or target,
+        version=options.version,
+        folder=folder,
+        target=target,
+        settings={"config": digest(plain(options.config or {}))},
+        code_paths=tuple(
+            path for each in options.code_paths for path in _files_matching(each, folder)
+        ),
+        timeout_s=options.timeout_s,
+        cache=options.cache is True,
+        requests_per_minute=options.requests_per_minute,
+    )
+
+
+def _files_matching(pattern: str, folder: Path) -> list[Path]:
+    whole = Path(os.path.normpath(folder / pattern))
+    root = Path(whole.anchor)
+    found = [whole] if whole.exists() else list(root.glob(str(whole.relative_to(root))))
+    if not found:
+        raise ConfigError(f"no file matches `{pattern}`", key="code_paths")
+    return found

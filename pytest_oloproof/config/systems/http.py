@@ -1,0 +1,81 @@
+"""An HTTP endpoint as the system."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
+
+from pytest_oloproof.calls.http import Endpoint, HttpSystem
+from pytest_oloproof.calls.system import System
+from pytest_oloproof.config.systems.base import SystemOptions, SystemType, base_system
+from pytest_oloproof.credentials import (
+    SHORTEST_GUESSED,
+    Secrets,
+    expanded,
+    is_credential,
+    url_secrets,
+    variables_in,
+)
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.model.values import digest
+
+_PUBLIC_HEADERS = ("content-type", "accept", "user-agent")
+
+
+class Http(SystemType):
+    """An endpoint that is sent each input as JSON."""
+
+    type: ClassVar[str] = "http"
+
+    url: str
+    method: Literal["GET", "POST", "PUT", "PATCH"] = "POST"
+    headers: dict[str, str] = {}
+    output_path: str | None = None
+    timeout_s: float | None = Field(default=None, gt=0)
+    version: str | None = None
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _any_case(cls, method: Any) -> Any:
+        return method.upper() if isinstance(method, str) else method
+
+    def build(self, options: SystemOptions, folder: Path) -> System:
+        timeout_s = self.timeout_s or options.timeout_s
+        try:
+            url = expanded(self.url, "url")
+            headers = {
+                name: expanded(text, f"headers.{name}") for name, text in self.headers.items()
+            }
+            endpoint = Endpoint(url, headers, timeout_s, self.method)
+        except ConfigError as error:
+            error.key = f"http.{error.key}"
+            raise
+        private = [name for name in headers if not name.lower().startswith(_PUBLIC_HEADERS)]
+        variables = [each for name in private for each in variables_in(self.headers[name])]
+        variables += filter(is_credential, variables_in(self.url))
+        secrets = [
+            # A short value that the file spells out, such as a project's name, is ordinary text.
+            *(
+                headers[n]
+                for n in private
+                if is_credential(n) or len(headers[n]) >= SHORTEST_GUESSED
+            ),
+            *(headers[name].partition(" ")[2] for name in private if is_credential(name)),
+            *(os.environ[name].strip() for name in variables),
+            *url_secrets(url),
+        ]
+        # A rotated key is the same system; another tenant or address is not.
+        steering = {name: value for name, value in headers.items() if not is_credential(name)}
+        system = base_system(options, folder, "http")
+        address = Secrets(url_secrets(url)).hidden(url)
+        request = digest(address, self.method, self.output_path, steering)
+        return replace(
+            system,
+            call=HttpSystem(endpoint, self.output_path),
+            version=options.version or self.version,
+            settings={**system.settings, "http": request},
+            timeout_s=timeout_s,
+            secrets=tuple(secrets),
+        )

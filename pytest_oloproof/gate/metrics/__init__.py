@@ -1,0 +1,1 @@
+"""One class for each type of metric. `declared` finds those of a suite."""

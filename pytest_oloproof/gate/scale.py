@@ -1,0 +1,35 @@
+"""How a metric's numbers are written. Bounds round outward, so that no interval looks tighter."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pytest_oloproof.stats import Interval
+
+
+class Scale(NamedTuple):
+    """A value times `factor`, to `digits` decimals, and its unit. The default is a percentage."""
+
+    factor: float = 100
+    digits: int = 1
+    unit: str = "%"
+    signed: bool = False
+
+    def of_differences(self) -> "Scale":
+        return self._replace(unit=" pts" if self.unit == "%" else self.unit, signed=True)
+
+    def figure(self, value: float | None) -> str:
+        return "n/a" if value is None else self._number(value, round) + self.unit
+
+    def bounds(self, interval: Interval) -> str:
+        unit = "%" if self.unit == "%" else ""
+        lower, upper = (
+            "none" if value is None else self._number(value, rounding) + unit
+            for value, rounding in ((interval.lower, math.floor), (interval.upper, math.ceil))
+        )
+        return f"[{lower}, {upper}]"
+
+    def _number(self, value: float, rounding: Callable[[float], int]) -> str:
+        step = 10**self.digits
+        rounded = rounding(round(value * self.factor * step, 6)) / step
+        return f"{rounded:{'+' if self.signed else ''},.{self.digits}f}"
