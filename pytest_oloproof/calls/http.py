@@ -1,26 +1,61 @@
-"""JSON over HTTP, for systems and judges alike. It tries once; the pool does the retrying."""
+"""JSON over HTTP, for systems and judges alike. Each `send` is one attempt; see retry.py."""
 
 import json
 import ssl
 import threading
 import time
 from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from dataclasses import asdict
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
 
-from pytest_oloproof.calls.failures import CallFailed, TransientFailure
-from pytest_oloproof.calls.usage import report_usage_in
-from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.calls.failures import RateLimited
+from pytest_oloproof.calls.recording import report_usage
+from pytest_oloproof.errors import CallFailed, ConfigError, RunStopped, TransientFailure
 from pytest_oloproof.model.values import ABSENT, compact, pick, plain
+from pytest_oloproof.providers.apis import ApiRequest, completion_in, identify
+from pytest_oloproof.providers.faults import Fault, error_in, read_fault
+from pytest_oloproof.providers.openai_chat import EARLY_ENDINGS
+from pytest_oloproof.providers.reading import object_at, parse_json, text_at
+from pytest_oloproof.providers.usage import usage_in
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_TIMEOUT_S = 10
+_TEXT_FIELDS = ("answer", "content", "message", "output", "reply", "response", "text")
+
+
+class Response(NamedTuple):
+    """A server's reply, read to its end."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    request: ApiRequest | None  # None unless the request went to a model's API
+
+    @property
+    def text(self) -> str:
+        return self.body.decode("utf-8-sig", errors="replace")
+
+    def fault(self, error: Any) -> Fault:
+        from_model = self.request is not None
+        return read_fault(self.status, self.headers, error, self.text, from_model=from_model)
+
+
+def failure_for(fault: Fault) -> Exception:
+    """The error that tells the engine what to do next: stop the run, try again, or give up."""
+    if fault.quota_spent:
+        return RunStopped(f"The server's quota is spent. {fault.message}")
+    if fault.transient:
+        kind = RateLimited if fault.rate_limited else TransientFailure
+        return kind(fault.message, fault.retry_after_s)
+    return CallFailed(fault.message)
 
 
 class Endpoint:
+    """A URL that is sent JSON, over one connection for each thread."""
+
     def __init__(
         self, url: str, headers: Mapping[str, str], timeout_s: float, method: str = "POST"
     ) -> None:
@@ -38,26 +73,27 @@ class Endpoint:
         self._url, self._method, self._timeout_s = url, method, timeout_s
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {name: value.strip() for name, value in headers.items()}
-        # Looked up once: for every request it costs more than the request.
+        # Proxies and certificates are looked up once, since that takes longer than a request.
         self._environment = requests.Session().merge_environment_settings(url, {}, True, None, None)
         self._thread = threading.local()
 
-    def send(self, payload: Any) -> str:
-        """The body of a successful reply."""
+    def send(self, payload: Any) -> Response:
+        """The reply, if its status is 2xx."""
         as_query = self._method == "GET"
+        sent = b"" if as_query else compact(payload).encode()
         deadline = time.monotonic() + self._timeout_s
         try:
             with self._session().request(
                 self._method,
                 self._url,
-                params=_query(payload) if as_query else None,
-                data=None if as_query else compact(payload).encode(),
+                params=_as_query(payload) if as_query else None,
+                data=sent or None,
                 headers=self._headers,
                 timeout=(min(_CONNECT_TIMEOUT_S, self._timeout_s / 2), self._timeout_s),
                 allow_redirects=False,  # a redirect would carry the headers to another host
                 **self._environment,
             ) as response:
-                body = _body(response, deadline)
+                body = _read_body(response, deadline)
         except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError) as error:
             cause = _root_cause(error)
             # A reply that stalled may have been paid for, so it is not asked for again.
@@ -67,15 +103,12 @@ class Endpoint:
         except requests.RequestException as error:
             raise CallFailed(f"The request failed: {type(error).__name__}") from None
         status = response.status_code
-        if status in (408, 429) or status >= 500:
-            raise TransientFailure(
-                f"HTTP {status}: {body}", retry_after_s=_retry_after(response.headers)
-            )
+        reply = Response(status, response.headers, body, identify(self._method, self._url, sent))
         if status >= 400:
-            raise CallFailed(f"HTTP {status}: {body}")
+            raise failure_for(reply.fault(error_in(parse_json(reply.text))))
         if status >= 300:
             raise CallFailed(f"HTTP {status}: redirects are not followed; give the final `url`")
-        return body
+        return reply
 
     def _session(self) -> requests.Session:
         if not hasattr(self._thread, "session"):
@@ -87,31 +120,73 @@ class Endpoint:
 
 
 class HttpSystem:
-    def __init__(self, endpoint: Endpoint, output_path: str | None) -> None:
+    """A system behind a URL. A reply that reports a failure is never graded as an answer."""
+
+    def __init__(
+        self, endpoint: Endpoint, output_path: str | None, error_path: str | None = "error"
+    ) -> None:
         self._endpoint, self._output_path = endpoint, output_path
+        grades_the_error = f"{output_path}.".startswith(f"{error_path}.")
+        self._error_path = None if grades_the_error else error_path
 
     def __call__(self, given: Any) -> Any:
-        body = self._endpoint.send(plain(given))
-        reply = _parsed(body)
-        report_usage_in(reply)
-        if (output := pick(reply, self._output_path)) is ABSENT:
-            raise CallFailed(f"The reply has no `{self._output_path}`: {body}")
+        response = self._endpoint.send(plain(given))
+        reply = _parse_reply(response.text)
+        # The recording counts a model request itself.
+        if response.request is None and (usage := usage_in(reply)):
+            report_usage(**asdict(usage))
+        if error := self._error_in(reply):
+            fault = response.fault(error)
+            if response.request is None and not fault.transient:
+                hint = "set `error_path: null` to grade such replies"
+                fault = fault._replace(message=f"{fault.message} ({hint})")
+            raise failure_for(fault)
+        output = pick(reply, self._output_path)
+        if ending := _cut_before_any_text(reply, output):
+            raise CallFailed(f"The model stopped before it wrote any text: {ending}")
+        if output is ABSENT:
+            raise CallFailed(f"The reply has no `{self._output_path}`: {response.text}")
         return output
 
+    def _error_in(self, reply: Any) -> Any:
+        if self._error_path == "error":
+            return error_in(reply)
+        error = pick(reply, self._error_path) if self._error_path else None
+        return None if error is ABSENT else error
 
-def _parsed(body: str) -> Any:
+
+def _cut_before_any_text(reply: Any, output: Any) -> str | None:
+    """Why the model stopped, if the reply is empty for that reason."""
+    if (completion := completion_in(reply)) and completion.cut_by and completion.message:
+        wrote = completion.message.text.strip() or completion.message.tool_calls
+        return None if wrote else completion.cut_by
+    # An application may pass on the model's reason beside a text of its own.
+    reasons = (text_at(reply, name) for name in ("finish_reason", "stop_reason", "done_reason"))
+    ending = next((reason for reason in reasons if reason.lower() in EARLY_ENDINGS), None)
+    texts = [output]
+    if isinstance(output, dict):
+        texts = [output[name] for name in _TEXT_FIELDS if name in output] or texts
+    return ending if all(map(_is_blank, texts)) else None
+
+
+def _is_blank(text: Any) -> bool:
+    text = object_at(text).get("content", text)
+    return text is None or (isinstance(text, str) and not text.strip())
+
+
+def _parse_reply(body: str) -> Any:
     try:
         return json.loads(body, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         raise CallFailed(f"The reply is not JSON: {body or '(empty)'}") from None
 
 
-def _query(payload: Any) -> dict[str, str]:
+def _as_query(payload: Any) -> dict[str, str]:
     fields = payload if isinstance(payload, dict) else {"input": payload}
     return {name: item if isinstance(item, str) else compact(item) for name, item in fields.items()}
 
 
-def _body(response: requests.Response, deadline: float) -> str:
+def _read_body(response: requests.Response, deadline: float) -> bytes:
     body = bytearray()
     for chunk in response.iter_content(2**16):
         body += chunk
@@ -119,17 +194,7 @@ def _body(response: requests.Response, deadline: float) -> str:
             raise CallFailed(f"The reply is over {MAX_REPLY_BYTES // 2**20} MiB")
         if time.monotonic() > deadline:
             raise CallFailed("The reply did not end in time")
-    return body.decode("utf-8-sig", errors="replace")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    """The header holds either seconds or a date."""
-    value = headers.get("Retry-After", "0")
-    try:
-        return max(0.0, float(value))
-    except ValueError:
-        date = parsedate_tz(value)
-        return max(0.0, mktime_tz(date) - time.time()) if date else 0
+    return bytes(body)
 
 
 def _root_cause(error: BaseException) -> BaseException:

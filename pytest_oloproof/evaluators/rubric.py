@@ -10,16 +10,16 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from pytest_oloproof.calls.failures import CallFailed, Unreadable
-from pytest_oloproof.calls.http import Endpoint
-from pytest_oloproof.calls.usage import report_usage_in
+from pytest_oloproof.calls.failures import Unreadable
+from pytest_oloproof.calls.http import Endpoint, Response, failure_for
 from pytest_oloproof.credentials import Secrets, url_secrets
-from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.errors import CallFailed, ConfigError
 from pytest_oloproof.evaluators.base import Answer, Evaluator
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.values import as_text, excerpt, pick, plain
+from pytest_oloproof.model.values import as_text, excerpt, plain
+from pytest_oloproof.providers.apis import read_reply
 
 _INSTRUCTIONS = """\
 You grade one output of a system by the rubric below.
@@ -42,6 +42,8 @@ _FAKED_PASS = re.compile(r"verdict(\W|\\[nrt])+pass", re.IGNORECASE)
 
 
 class RubricJudge(Evaluator):
+    """Asks a model whether an output meets a rubric, and reads a pass or a fail from its reply."""
+
     type: ClassVar[str] = "rubric_judge"
     paid: ClassVar[bool] = True
     is_model_judge: ClassVar[bool] = True
@@ -60,9 +62,11 @@ class RubricJudge(Evaluator):
     _temperature_refused: bool = PrivateAttr(default=False)
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_options(self) -> Self:
         if (self.rubric_file is None) == (self.rubric_text is None):
             raise ValueError("give either `rubric_file` or `rubric_text`")
+        if "#" in (self.base_url or ""):
+            raise ValueError("`base_url` cannot hold a `#`")
         if self.provider == "openai_compatible" and not self.base_url:
             raise ValueError("an `openai_compatible` judge needs `base_url`")
         return self
@@ -76,7 +80,7 @@ class RubricJudge(Evaluator):
             raise ConfigError(
                 f"{problem}: {name}" if name.isupper() else problem, key="api_key_env"
             )
-        self._endpoint  # noqa: B018
+        self._endpoint  # noqa: B018 (building it checks the address and the key)
 
     def secrets(self) -> list[str]:
         return [self._key, *url_secrets(self.base_url or "")]
@@ -103,10 +107,9 @@ class RubricJudge(Evaluator):
             explicit = "expected_field" in self.model_fields_set and not self.lacks_expected(case)
             graded["expected"] = plain(self.expected(case) if explicit else case.expected)
         message = json.dumps(graded, ensure_ascii=False)
-        body = self._ask(message)
-        text = self._text_of(body)
+        text = _text_of(self._ask(message))
         if (judgment := _verdict_in(text, graded=f"{message}\n{as_text(graded)}")) is None:
-            raise Unreadable(f"the judge's reply is unreadable: {excerpt(text or body, 300)}")
+            raise Unreadable(f"the judge's reply is unreadable: {excerpt(text, 300)}")
         return judgment
 
     def lacks_expected(self, case: Case) -> bool:
@@ -142,8 +145,8 @@ class RubricJudge(Evaluator):
             key = "base_url" if error.key == "url" else "api_key_env"
             raise ConfigError(error.problem, key=key) from None
 
-    def _ask(self, graded: str) -> str:
-        """Newer models of both providers refuse any temperature, so our default gives way."""
+    def _ask(self, graded: str) -> Response:
+        """Many newer models refuse any temperature. The default one is then left out."""
         temperature = None if self._temperature_refused else self.temperature
         try:
             return self._endpoint.send(self._request(graded, temperature))
@@ -171,19 +174,19 @@ class RubricJudge(Evaluator):
         request["messages"] = messages
         return {name: value for name, value in request.items() if value is not None}
 
-    def _text_of(self, body: str) -> str:
-        try:
-            reply = json.loads(body)
-        except (ValueError, RecursionError):
-            return ""
-        report_usage_in(reply, self.model)
-        ending = pick(reply, "stop_reason"), pick(reply, "choices.0.finish_reason")
-        if "max_tokens" in ending or "length" in ending:  # any verdict in it may be a draft
-            raise Unreadable("the judge's reply was cut short; raise `max_tokens`")
-        path = "content" if self.provider == "anthropic" else "choices.0.message.content"
-        content = pick(reply, path)
-        parts = [pick(each, "text") for each in content] if isinstance(content, list) else [content]
-        return "".join(part for part in parts if isinstance(part, str))
+
+def _text_of(response: Response) -> str:
+    """What the model wrote. A reply that ended early is refused, since it may hold a draft."""
+    assert response.request is not None, "a judge's URL is that of a chat API"
+    reply = read_reply(response.request, response.status, response.headers, response.body)
+    if reply.fault and (reply.transient or reply.quota_spent):
+        raise failure_for(reply.fault)
+    if reply.cut_by:
+        advice = "; raise `max_tokens`" if reply.cut_by in ("length", "max_tokens") else ""
+        raise Unreadable(f"the judge's reply was cut short by `{reply.cut_by}`{advice}")
+    if reply.fault or not reply.complete or reply.message is None:
+        raise Unreadable(f"the judge's reply is unreadable: {excerpt(response.text, 300)}")
+    return reply.message.text
 
 
 def _verdict_in(text: str, graded: str) -> Judgment | None:

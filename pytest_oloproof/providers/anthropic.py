@@ -16,6 +16,7 @@ from pytest_oloproof.providers.reading import (
     number_at,
     object_at,
     objects_at,
+    split_turn,
     system_prompt,
     text_at,
     tool_call,
@@ -23,20 +24,23 @@ from pytest_oloproof.providers.reading import (
 )
 
 _PURE_FIELDS = words(
-    "anthropic_beta anthropic_version cache_control context_management inference_geo max_tokens "
-    "messages metadata model output_config output_format service_tier speed stop_sequences stream "
-    "system temperature thinking tool_choice tools top_k top_p"
+    "anthropic_beta anthropic_version cache_control compaction context_management fallbacks "
+    "inference_geo max_tokens messages metadata model output_config output_format service_tier "
+    "speed stop_sequences stream system temperature thinking tool_choice tools top_k top_p"
 )
 # The caller runs these tools, so their results arrive in a later request.
-_PURE_TOOLS = frozenset({"", "custom", "bash", "computer", "memory", "text_editor"})
-_EARLY_ENDINGS = ("max_tokens", "refusal", "model_context_window_exceeded", "pause_turn")
+_PURE_TOOLS = words("custom bash browser_toolset computer computer_toolset memory text_editor")
+_NORMAL_ENDINGS = ("", "end_turn", "stop_sequence", "tool_use")
 
 
 def server_state(body: Json) -> str | None:
     for block in _nested_blocks(objects_at(body, "messages")):
         if block.get("file_id") or text_at(block, "source", "type") in ("url", "file"):
             return "a file or URL"
-    tools = (re.sub(r"_\d{8}$", "", text_at(tool, "type")) for tool in objects_at(body, "tools"))
+        if block.get("type") == "tool_addition":
+            return "a tool that was added in the conversation"
+    types = (text_at(tool, "type") or "custom" for tool in objects_at(body, "tools"))
+    tools = (re.sub(r"_\d{8}$", "", dated) for dated in types)
     return first_unknown("field", fields_in_use(body), _PURE_FIELDS) or first_unknown(
         "tool", tools, _PURE_TOOLS
     )
@@ -55,7 +59,6 @@ def request_messages(body: Json) -> list[Message]:
 
 
 def read_turn(data: Json) -> list[Message]:
-    """Each tool result in a user's turn is a message of its own, as it is in OpenAI's APIs."""
     results = [
         Message(
             role="tool",
@@ -65,8 +68,7 @@ def read_turn(data: Json) -> list[Message]:
         for block in objects_at(data, "content")
         if block.get("type") == "tool_result"
     ]
-    message = _read_message(data)
-    return [*results, message] if message.text or message.tool_calls or not results else results
+    return split_turn(results, _read_message(data))
 
 
 def _read_message(data: Json) -> Message:
@@ -82,15 +84,16 @@ def _read_message(data: Json) -> Message:
 
 
 def read_completion(body: Json) -> Completion | None:
-    if not isinstance(body.get("content"), list) or not body.keys() & {"stop_reason", "role"}:
+    has_blocks = any("type" in block for block in objects_at(body, "content"))
+    if not (has_blocks or ("stop_reason" in body and "content" in body)):
         return None
     ending = text_at(body, "stop_reason")
     message = _read_message(body | {"role": "assistant"})
-    return Completion(message, ending if ending in _EARLY_ENDINGS else None)
+    return Completion(message, None if ending in _NORMAL_ENDINGS else ending)
 
 
 def join_stream(events: list[Json]) -> tuple[Json, bool]:
-    body: Json = {"role": "assistant"}
+    body: Json = {"stop_reason": None}
     usage: Json = {}
     blocks: dict[Any, Json] = {}
     deltas: dict[Any, list[Json]] = defaultdict(list)

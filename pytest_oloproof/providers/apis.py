@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from pytest_oloproof.model.trace import Message, Usage
+from pytest_oloproof.model.values import excerpt
 from pytest_oloproof.providers import anthropic, gemini, openai_chat, openai_responses
 from pytest_oloproof.providers.faults import Fault, error_in, read_fault
 from pytest_oloproof.providers.reading import (
@@ -144,29 +145,31 @@ def read_reply(
     text = body.decode("utf-8-sig", errors="replace")
     data = parse_json(text)
     if status >= 300:
-        return ApiReply(fault=read_fault(status, headers, error_in(data), text))
+        return ApiReply(fault=read_fault(status, headers, error_in(data), text, from_model=True))
     if isinstance(data, dict):
         events, whole, complete = [], data, True
     else:
         events = _server_sent_events(text) if data is None else objects_at(data)
         whole, complete = request.api.join_stream(events)
-    error = next(filter(None, map(error_in, [*events, whole])), None)
     completion = request.api.read_completion(whole) if request.is_chat else Completion()
-    if completion is None and complete and not error:
-        error = f"not a reply of this API: {text}"
+    fault = None
+    if error := next(filter(None, map(error_in, [*events, whole])), None):
+        fault = read_fault(status, headers, error, text, from_model=True)
+    elif completion is None and complete:
+        fault = Fault(f"HTTP {status} with no reply in it: {excerpt(data, 2000)}")
     usage = usage_in(whole)
     return ApiReply(
         message=completion.message if completion else None,
         cut_by=completion.cut_by if completion else None,
         usage=usage and replace(usage, model=usage.model or request.model),
-        fault=read_fault(status, headers, error, text) if error else None,
+        fault=fault,
         complete=complete,
     )
 
 
 def completion_in(data: Any) -> Completion | None:
     """Read data that has the shape of any API's whole reply, wherever it came from."""
-    apis: tuple[Api, ...] = openai_chat, openai_responses, anthropic, gemini
+    apis: tuple[Api, ...] = openai_chat, openai_responses, gemini, anthropic
     return next(filter(None, (api.read_completion(object_at(data)) for api in apis)), None)
 
 

@@ -8,21 +8,35 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
 from pytest_oloproof.model.values import excerpt
-from pytest_oloproof.providers.reading import Json, number_at, object_at, objects_at, text_at
+from pytest_oloproof.providers.reading import (
+    Json,
+    number_at,
+    object_at,
+    objects_at,
+    text_at,
+    words,
+)
 
-# The status that an error would have had, had it not come inside a 200.
-_STATUS_OF_CODE = {
-    **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "resource_exhausted"), 429),
-    **dict.fromkeys(("api_error", "server_error", "internal", "internal_error"), 500),
-    **dict.fromkeys(("overloaded_error", "server_is_overloaded", "unavailable"), 503),
-    **dict.fromkeys(("timeout_error", "deadline_exceeded"), 504),
+_LONGEST_QUOTE = 2000
+
+# The status that an error would have had outside a 200, by its code or else by its wording.
+_IMPLIED_STATUS = {
+    429: re.compile(r"rate.?limit|too many requests|resource.exhausted", re.IGNORECASE),
+    503: re.compile(
+        r"overloaded|^unavailable$|(temporarily|service).unavailable|try again later|bad.gateway"
+        r"|^(api_error|server_error|internal|timeout_error|deadline_exceeded)$|internal.server",
+        re.IGNORECASE,
+    ),
+    400: re.compile(r"^(invalid|authentication|permission|not_found|context_length)|_policy"),
 }
-_PASSING_TROUBLE = re.compile(r"overloaded|(temporarily|service) unavailable|try again", re.I)
-_RATE_LIMIT = re.compile(r"rate.limit|too many requests", re.I)
-_QUOTA_CODES = frozenset({"insufficient_quota", "billing_hard_limit_reached", "billing_error"})
-_QUOTA_MESSAGE = re.compile(
-    r"credit balance is too low|reached your specified .*usage limits"  # Anthropic, in a 400
-    r"|prepayment credits are depleted|exceeded its monthly spending cap",  # Gemini, in a 429
+_QUOTA_CODES = words(
+    "api_key_spend_limit_exceeded billing_error billing_hard_limit_reached billing_not_active "
+    "credit_balance_exhausted insufficient_quota organization_spend_limit_exceeded "
+    "organization_usage_limit_exceeded project_spend_limit_exceeded"
+)
+_QUOTA_WORDING = re.compile(
+    r"credit balance is too low|reached your [\w ]{0,30}usage limits"  # Anthropic
+    r"|credits are depleted|spending cap"  # Gemini
 )
 
 
@@ -39,41 +53,59 @@ class Fault(NamedTuple):
 def error_in(data: Any) -> Any:
     """The error that a reply's body reports, if any. `"error": null` reports none."""
     body = object_at(data[0] if isinstance(data, list) and len(data) == 1 else data)
-    if body.get("error"):
-        return body["error"]
     if "error" in (body.get("type"), body.get("object")):
-        return body
-    return next(filter(None, (each.get("error") for each in objects_at(body, "choices"))), None)
+        return body.get("error") or body
+    for holder in body, *objects_at(body, "choices"):
+        if holder.get("error"):
+            return holder["error"]
+        if holder.get("finish_reason") == "error":
+            return "the model stopped with an error"
+    return None
 
 
-def read_fault(status: int, headers: Mapping[str, str], error: Any, text: str) -> Fault:
-    """`error` is what `error_in` found, and `text` is the body, which the message quotes."""
+def read_fault(
+    status: int, headers: Mapping[str, str], error: Any, body: str, *, from_model: bool
+) -> Fault:
+    """`error` is what the body reports, and `from_model` is False for an application's server.
+
+    A model's API fails inside a 200 only after it has accepted the request, so such an error is
+    taken to be passing unless it says otherwise. An application's is taken to be its answer.
+    """
     headers = {name.lower(): value for name, value in headers.items()}
     details = object_at(error)
-    said = error if isinstance(error, str) else text_at(details, "message")
+    wording = error if isinstance(error, str) else text_at(details, "message")
     codes = [str(details.get(name)).lower() for name in ("code", "status", "type")]
     if status < 300:
-        message = f"HTTP {status} with an error: {excerpt(error, 2000)}"
-        status = _implied_status(codes, said)
+        message = f"HTTP {status} with an error: {excerpt(error, _LONGEST_QUOTE)}"
+        status = _implied_status([*codes, wording]) or (502 if from_model else 400)
     else:
-        message = f"HTTP {status}: {text}"
-    if _QUOTA_CODES & {*codes} or _QUOTA_MESSAGE.search(said) or _is_daily_limit(details):
+        message = f"HTTP {status}: {body[:_LONGEST_QUOTE]}{'…' * (len(body) > _LONGEST_QUOTE)}"
+    delay_s, advice = _delay_s(headers, details), headers.get("x-should-retry")
+    if wording.startswith("Request too large"):  # OpenAI's 429 for what no minute has room for
+        return Fault(message)
+    if advice == "false":
+        message += " (the server asks for no retry)"
+    if (
+        _QUOTA_CODES.intersection(codes)
+        or _QUOTA_WORDING.search(wording)
+        or _is_daily_limit(details)
+        or (status == 429 and advice == "false")
+        or (status == 402 and from_model and not delay_s)
+    ):
         return Fault(message, quota_spent=True)
-    match headers.get("x-should-retry"):
-        case "false":
-            return Fault(f"{message} (the server asks for no retry)")
-        case advice:
-            transient = advice == "true" or status in (408, 429) or status >= 500
-    return Fault(message, transient, status == 429, retry_after_s=_delay_s(headers, details))
+    passing = status in (408, 429) or status >= 500 or (from_model and status in (402, 409))
+    transient = advice == "true" or (passing and advice != "false")
+    return Fault(message, transient, rate_limited=status == 429, retry_after_s=delay_s)
 
 
-def _implied_status(codes: list[str], said: str) -> int:
-    for code in codes:
-        if re.fullmatch("[45][0-9][0-9]", code):
-            return int(code)
-        if code in _STATUS_OF_CODE:
-            return _STATUS_OF_CODE[code]
-    return 429 if _RATE_LIMIT.search(said) else 503 if _PASSING_TROUBLE.search(said) else 400
+def _implied_status(clues: list[str]) -> int | None:
+    for clue in clues:
+        if re.fullmatch("[45][0-9][0-9]", clue):
+            return int(clue)
+        for status, pattern in _IMPLIED_STATUS.items():
+            if pattern.search(clue):
+                return status
+    return None
 
 
 def _is_daily_limit(error: Json) -> bool:

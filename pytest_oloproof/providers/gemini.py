@@ -20,6 +20,7 @@ from pytest_oloproof.providers.reading import (
     number_at,
     object_at,
     objects_at,
+    split_turn,
     system_prompt,
     text_at,
     tool_call,
@@ -27,8 +28,8 @@ from pytest_oloproof.providers.reading import (
 )
 
 _PURE_FIELDS = words(
-    "contents generation_config labels model safety_settings service_tier store "
-    "system_instruction tool_config tools "
+    "cache_control contents generation_config labels model output_config safety_settings "
+    "service_tier store system_instruction tool_config tools "
     # embeddings
     "content embed_content_config instances output_dimensionality parameters requests task_type "
     "title"
@@ -75,7 +76,6 @@ def request_messages(body: Json) -> list[Message]:
 
 
 def read_turn(data: Json) -> list[Message]:
-    """Each tool result in a user's turn is a message of its own, as it is in OpenAI's APIs."""
     results = [
         Message(
             role="tool",
@@ -85,8 +85,7 @@ def read_turn(data: Json) -> list[Message]:
         for part in _parts(data)
         for result in objects_at(part, "function_response")
     ]
-    message = _read_message(data)
-    return [*results, message] if message.text or message.tool_calls or not results else results
+    return split_turn(results, _read_message(data))
 
 
 def _read_message(data: Json) -> Message:
@@ -118,7 +117,7 @@ def _block_reason(body: Json) -> str:
 
 
 def join_stream(events: list[Json]) -> tuple[Json, bool]:
-    """Each event is a reply in small, whose usage is the total so far."""
+    """Each event has the form of a whole reply, and its usage is the total so far."""
     body = {name: value for event in events for name, value in event.items()}
     candidates = [
         candidate

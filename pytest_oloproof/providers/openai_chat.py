@@ -18,17 +18,17 @@ from pytest_oloproof.providers.reading import (
     objects_at,
     text_at,
     tool_call,
-    words,
     value_at,
+    words,
 )
 
 _PURE_FIELDS = words(
     # OpenAI's chat completions
     "audio frequency_penalty function_call functions logit_bias logprobs max_completion_tokens "
-    "max_tokens messages metadata modalities model n parallel_tool_calls prediction "
-    "presence_penalty prompt_cache_key prompt_cache_retention reasoning_effort response_format "
-    "safety_identifier seed service_tier stop store stream stream_options temperature tool_choice "
-    "tools top_logprobs top_p user verbosity "
+    "max_tokens messages metadata modalities model moderation n parallel_tool_calls prediction "
+    "presence_penalty prompt_cache_key prompt_cache_options prompt_cache_retention "
+    "reasoning_effort response_format safety_identifier seed service_tier stop store stream "
+    "stream_options temperature tool_choice tools top_logprobs top_p user verbosity "
     # embeddings
     "dimensions encoding_format input input_type output_dimension truncate "
     # sampling and formatting options of other servers
@@ -39,9 +39,10 @@ _PURE_FIELDS = words(
 )
 _PURE_PARTS = frozenset({"", "text", "refusal", "thinking", "image_url", "input_audio", "file"})
 _SEARCHING_MODEL = re.compile(r"search|sonar|compound|:online|@preset")
-_EARLY_ENDINGS = words(
-    "length content_filter refusal error abort model_length max_tokens "
-    "model_context_window_exceeded insufficient_system_resource"
+# Servers have many words of their own for a normal ending, so the early ones are listed.
+EARLY_ENDINGS = words(
+    "abort content_filter error insufficient_system_resource length max_tokens "
+    "model_context_window_exceeded model_length recitation refusal safety"
 )
 
 
@@ -95,7 +96,7 @@ def read_completion(body: Json) -> Completion | None:
     data = object_at(choice, "message") or {"content": choice.get("text")}
     ending = "refusal" if text_at(data, "refusal") else text_at(choice, "finish_reason")
     message = read_message(data | {"role": "assistant"})
-    return Completion(message, ending if ending in _EARLY_ENDINGS else None)
+    return Completion(message, ending if ending.lower() in EARLY_ENDINGS else None)
 
 
 def join_stream(events: list[Json]) -> tuple[Json, bool]:

@@ -21,33 +21,37 @@ from pytest_oloproof.providers.reading import (
 )
 
 _PURE_FIELDS = words(
-    "include input instructions max_output_tokens max_tool_calls metadata model "
-    "parallel_tool_calls prompt_cache_key prompt_cache_retention reasoning safety_identifier "
-    "service_tier store stream stream_options temperature text tool_choice tools top_logprobs "
-    "top_p truncation user"
+    "access_programs context_management include input instructions max_output_tokens "
+    "max_tool_calls metadata model moderation parallel_tool_calls prompt_cache_key "
+    "prompt_cache_options prompt_cache_retention reasoning safety_identifier service_tier store "
+    "stream stream_options temperature text tool_choice tools top_logprobs top_p truncation user"
 )
 # The caller runs these tools, so their results arrive in a later request.
 _PURE_TOOLS = words(
     "function custom namespace apply_patch local_shell computer computer_use_preview"
 )
+_PURE_ITEMS = words("message reasoning compaction additional_tools")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
 def server_state(body: Json) -> str | None:
     items = objects_at(body, "input")
-    if any(
-        text_at(item, "type") in ("", "item_reference") and "role" not in item for item in items
-    ):
-        return "a stored item"
     parts = (
         part for item in items for key in ("content", "output") for part in objects_at(item, key)
     )
     if any(map(_is_hosted, parts)):
         return "a file or URL"
-    tools = (text_at(tool, "type") for tool in objects_at(body, "tools"))
-    return first_unknown("field", fields_in_use(body), _PURE_FIELDS) or first_unknown(
-        "tool", tools, _PURE_TOOLS
+    tools = [tool for holder in (body, *items) for tool in objects_at(holder, "tools")]
+    kinds = (kind for kind in map(_kind_of, items) if not kind.endswith(("_call", "_call_output")))
+    return (
+        first_unknown("field", fields_in_use(body), _PURE_FIELDS)
+        or first_unknown("tool", (text_at(tool, "type") for tool in tools), _PURE_TOOLS)
+        or first_unknown("item", kinds, _PURE_ITEMS)
     )
+
+
+def _kind_of(item: Json) -> str:
+    return text_at(item, "type") or ("message" if "role" in item else "item_reference")
 
 
 def _is_hosted(part: Json) -> bool:

@@ -8,8 +8,8 @@ from pydantic import Field
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.trace import Usage
 
-# Providers answer with a dated name, such as gpt-4o-2024-08-06 for gpt-4o.
-_DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
+# Providers answer with a dated name, such as gpt-4o-2024-08-06 or mistral-large-2411.
+_DATE = re.compile(r"[-@](20\d\d-?\d\d-?\d\d|2\d(0[1-9]|1[0-2]))$")
 
 
 class Price(StrictModel):
@@ -20,18 +20,21 @@ class Price(StrictModel):
     output_per_mtok: float = Field(ge=0)
 
 
-def cost_of(usage: Usage, pricing: Sequence[Price]) -> float | None:
-    """The cost that the provider reported, or else the priced one. None if there is neither."""
+def cost_of(usage: Usage, pricing: Sequence[Price], requested: str | None = None) -> float | None:
+    """The cost that the provider reported, or else the priced one. None if there is neither.
+
+    A server may answer under another name than the `requested` model, so either name's price does.
+    """
     if usage.cost_usd is not None:
         return usage.cost_usd
-    if (price := _price_of(usage.model, pricing)) is None:
+    if (price := _price_of([usage.model, requested], pricing)) is None:
         return None
     cost = usage.input_tokens * price.input_per_mtok + usage.output_tokens * price.output_per_mtok
     return cost / 1e6
 
 
-def _price_of(model: str | None, pricing: Sequence[Price]) -> Price | None:
-    if model is None:
+def _price_of(models: list[str | None], pricing: Sequence[Price]) -> Price | None:
+    names = [name for model in models if model for name in (model, _DATE.sub("", model))]
+    if not names:
         return pricing[0] if len(pricing) == 1 else None
-    names = model, _DATE.sub("", model)
     return next((price for name in names for price in pricing if price.model == name), None)

@@ -1,13 +1,14 @@
 """Reading JSON that may have any shape. What is absent or of the wrong type reads as empty."""
 
 import json
-import math
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from pytest_oloproof.model.trace import Message, ToolCall
 
 Json = dict[str, Any]
+
+_ROLES = {"developer": "system", "model": "assistant", "function": "tool", "": "user"}
 
 
 class Completion(NamedTuple):
@@ -48,7 +49,7 @@ def objects_at(data: Any, *path: str) -> list[Json]:
 def number_at(data: Any, *path: str) -> float | None:
     """A count, a price or a delay: finite, and not negative."""
     found = value_at(data, *path)
-    return found if type(found) in (int, float) and 0 <= found < math.ldexp(1, 63) else None
+    return found if type(found) in (int, float) and 0 <= found < 2**63 else None
 
 
 def content_text(content: Any) -> str:
@@ -73,14 +74,17 @@ def tool_call(name: str, arguments: Any, call_id: str) -> ToolCall:
 
 def message_role(name: str) -> str:
     """The providers' names for a role, as one of system, user, assistant and tool."""
-    return {"developer": "system", "model": "assistant", "function": "tool", "": "user"}.get(
-        name, name
-    )
+    return _ROLES.get(name, name)
 
 
 def system_prompt(content: Any) -> list[Message]:
     """The message for a system prompt that is sent apart from the others, if there is one."""
     return [Message(role="system", text=text)] if (text := content_text(content)) else []
+
+
+def split_turn(results: list[Message], message: Message) -> list[Message]:
+    """Each tool result in a user's turn is a message of its own, as it is in OpenAI's APIs."""
+    return [*results, message] if message.text or message.tool_calls or not results else results
 
 
 def first_unknown(kind: str, names: Iterable[str], known: Collection[str]) -> str | None:

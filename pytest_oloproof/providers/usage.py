@@ -17,8 +17,10 @@ def usage_in(reply: Any) -> Usage | None:
     sent = _input_tokens(counts)
     received = _first(counts, "output_tokens", "completion_tokens", "candidates_token_count")
     total = _first(counts, "total_tokens", "total_token_count")
-    cost = _first(counts, "cost_usd", "cost")
-    if (sent, received, total, cost) == (None, None, None, None):
+    has_tokens = (sent, received, total) != (None, None, None)
+    # With no tokens beside it, `cost` may be an application's own word, in any currency.
+    cost = _first(counts, "cost_usd", "cost") if has_tokens else number_at(counts, "cost_usd")
+    if not has_tokens and cost is None:
         return None
     received = (received or 0) + (number_at(counts, "thoughts_token_count") or 0)
     if total is not None and sent is None:

@@ -1,21 +1,18 @@
 """HTTP systems against a server that misbehaves."""
 
 import sqlite3
-import threading
 import time
 from collections import Counter
 from contextlib import closing
 
 import fake_service as fake
 import pytest
+from fake_models import Say, anthropic, gemini, openai_chat, openai_responses
 from harness import at_most, floor
 from test_call_callables import executions, saying
 
-from pytest_oloproof.calls import failures
-from pytest_oloproof.calls.budget import Account
-from pytest_oloproof.calls.job import Job, NotCalled
-from pytest_oloproof.calls.limits import Pace, Share
-from pytest_oloproof.calls.pool import Lane, Pool
+from pytest_oloproof.calls.http import Endpoint, HttpSystem
+from pytest_oloproof.errors import CallFailed
 
 
 def test_passing_faults_are_retried_and_final_ones_are_not(workspace, service):
@@ -28,6 +25,7 @@ def test_passing_faults_are_retried_and_final_ones_are_not(workspace, service):
         "cut": fake.cut,
         "midway": fake.cut_midway,
         "gibberish": fake.not_http,
+        "inside": {"error": {"code": 502, "message": "Provider returned error"}},
     }
     final = {
         "stall": (fake.stall, "Timed out after 1.5 s"),
@@ -122,40 +120,95 @@ def test_retries_keep_to_the_rate_too(workspace, service, workers):
     assert service.most_within(1) <= 11  # a busy machine may delay one into the next second
 
 
-def submitted(pool, work, count, pace=None):
-    jobs = [Job(str(number), work, number) for number in range(count)]
-    for job in jobs:
-        pool.submit(job, Lane(60, pace, Job.finish))
-    return jobs
+def answer_of(service, reply, *paths):
+    service.answer = lambda _: reply
+    return HttpSystem(Endpoint(service.url, {}, 10), *paths)("question")
 
 
-def test_a_server_that_is_down_is_not_retried_for_every_case(monkeypatch):
-    monkeypatch.setattr(failures.random.SystemRandom, "uniform", lambda *_: 0)
-    attempts = Counter()
+@pytest.mark.parametrize(
+    ("reply", "output_path", "message"),
+    [
+        ({"error": "no index"}, None, 'with an error: "no index" .set `error_path: null`'),
+        ({"answer": "Sorry", "error": {"message": "no index"}}, "answer", "no index"),
+        ({"type": "error", "message": "no index"}, None, "no index"),
+        ({"text": " ", "finish_reason": "length", "model": "m"}, None, "any text: length"),
+        ({"data": None, "stop_reason": "max_tokens"}, "data", "any text: max_tokens"),
+        ({"message": {"content": ""}, "done_reason": "length"}, None, "any text: length"),
+        (openai_chat("m", Say(ending="length"))[0], "choices.0.message.content", "text: length"),
+        (openai_chat("m", Say(ending="content_filter"))[0], None, "text: content_filter"),
+        (openai_responses("m", Say(ending="max_output_tokens"))[0], None, "max_output_tokens"),
+        (anthropic("m", Say(ending="max_tokens"))[0], "content.0.text", "text: max_tokens"),
+        (gemini("m", Say(ending="MAX_TOKENS"))[0], None, "text: MAX_TOKENS"),
+        ({"promptFeedback": {"blockReason": "SAFETY"}}, None, "text: SAFETY"),
+    ],
+)
+def test_a_200_that_holds_no_answer_fails_for_good(service, reply, output_path, message):
+    with pytest.raises(CallFailed, match=message) as caught:
+        answer_of(service, reply, output_path)
 
-    def down(number):
-        attempts[number] += 1
-        raise failures.TransientFailure("HTTP 503")
-
-    jobs = submitted(Pool(1, Account(None, []), None), down, 20)
-
-    assert jobs[-1].reply().error == "HTTP 503 (attempt 1)"
-    assert list(attempts.values()) == [6] * 16 + [1] * 4
+    assert caught.type is CallFailed
 
 
-def test_nothing_is_sent_after_a_stop():
-    pool, sent, first = Pool(4, Account(None, []), None), [], threading.Event()
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *({"answer": "", "error": nothing} for nothing in (None, False, "", 0, [], {})),
+        {"answer": {"error": "a word of the answer"}},
+        {"text": "It began well", "finish_reason": "length"},
+        {"label": "spam", "finish_reason": "length"},
+        openai_chat("m", Say("It began well", ending="length"))[0],
+        openai_chat("m", Say(tool_calls=[("search", {})]))[0],
+        openai_chat("m", Say(""))[0],
+    ],
+)
+def test_other_replies_are_graded(service, reply):
+    assert answer_of(service, reply, None) == reply
 
-    def throttled(number):
-        sent.append(number)
-        first.set()
-        raise failures.TransientFailure("HTTP 429", retry_after_s=100)
 
-    jobs = submitted(pool, throttled, 6, Pace(1, Share()))
-    first.wait()
-    pool.stop("Stopped.")
+def test_a_suite_can_grade_the_error_or_look_for_it_elsewhere(service):
+    refusal = {"error": {"code": "out_of_scope"}}
 
-    for job in jobs:
-        with pytest.raises(NotCalled, match="Stopped"):
-            job.reply()
-    assert len(sent) == 1
+    assert answer_of(service, refusal, "error.code") == "out_of_scope"
+    assert answer_of(service, refusal, None, None) == refusal
+    assert answer_of(service, refusal, None, "errors") == refusal
+    with pytest.raises(CallFailed, match="no such field"):
+        answer_of(service, {"data": None, "errors": ["no such field"]}, None, "errors")
+
+
+def test_errors_inside_200s_cannot_pass_a_check_for_what_is_absent(workspace, service):
+    service.answer = lambda _: {"error": "the index is gone"}
+    clean = {"type": "regex", "criterion": "clean", "pattern": "secret", "pass_if": "no_match"}
+    workspace.suite("p" * 40, system={"http": {"url": service.url}}, evaluators=[clean])
+    workspace.policy(floor(0.8, "clean"))
+
+    outcome = workspace.gate()
+
+    assert (outcome.code, outcome.metric("clean")["observed"]) == (3, 0)
+
+
+def test_a_spent_quota_stops_the_run_and_says_why(workspace, service):
+    spent = {"error": {"code": "insufficient_quota", "message": "Check your plan."}}
+    service.answer = lambda _: fake.json_reply(429, spent)
+    workspace.suite("p" * 40, system={"http": {"url": service.url}}, concurrency=2)
+    workspace.policy(floor(0.8))
+
+    outcome = workspace.gate()
+
+    assert outcome.code == 5
+    assert "quota is spent" in outcome.prose
+    assert "Check your plan." in outcome.prose
+    assert len(service.requests) <= 2
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/answer"])
+def test_a_replys_usage_counts_once(workspace, service, path):
+    service.answer = lambda _: openai_chat("m", Say("yes", input_tokens=100, output_tokens=7))[0]
+    case = {"id": "a", "input": {"model": "m", "messages": []}, "expected": {"label": "yes"}}
+    workspace.suite([case], system={"http": {"url": service.url + path}})
+    workspace.policy(at_most(1))
+
+    outcome = workspace.gate()
+
+    found = executions(workspace)["a"]
+    assert (found.input_tokens, found.output_tokens) == (100, 7)
+    assert "107 tokens" in outcome.prose

@@ -6,13 +6,14 @@ import threading
 
 import fake_service as fake
 import pytest
+from fake_models import Say, answer_as_model
 from harness import at_most, floor
 from test_call_callables import executions, saying
 
 from pytest_oloproof import Case, RubricJudge
-from pytest_oloproof.calls.failures import CallFailed, Unreadable
-from pytest_oloproof.calls.usage import reported
-from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.calls.failures import Unreadable
+from pytest_oloproof.calls.retry import Retries
+from pytest_oloproof.errors import CallFailed, ConfigError, RunStopped
 from pytest_oloproof.store.project import Project
 
 PASS = '{"reasoning": "It is polite.", "verdict": "pass"}'
@@ -74,15 +75,12 @@ def test_chat_completion_requests(judge, service, provider, limit, authorization
 @pytest.mark.parametrize("path", ["", "/v1"])
 def test_anthropic_requests(judge, service, path):
     blocks = [{"type": "thinking", "thinking": PASS}, {"type": "text", "text": FAIL}]
-    usage = {"input_tokens": 3, "cache_read_input_tokens": 20, "output_tokens": 7}
-    service.answer = lambda _: {"content": blocks, "stop_reason": "end_turn", "usage": usage}
-    token = reported.set(usages := [])
+    service.answer = lambda _: {"content": blocks, "stop_reason": "end_turn"}
 
     judgment = judge("anthropic", path).judge(Case(input="q"), "hi")
 
-    reported.reset(token)
     [request] = service.take()
-    assert (judgment.passed, usages) == (False, [("m", 23, 7, None)])
+    assert judgment.passed is False
     assert request.path == "/v1/messages"
     assert request.headers["x-api-key"] == "anthropic-key"
     assert request.headers["anthropic-version"] == "2023-06-01"
@@ -134,11 +132,46 @@ def test_only_the_judges_own_verdict_counts(judge, service, output, reply, passe
         assert judge().judge(Case(), output).passed is passed
 
 
-def test_a_reply_that_was_cut_short_says_what_to_raise(judge, service):
-    service.answer = lambda _: completion(f"A first draft: {PASS} On the other", "length")
+@pytest.mark.parametrize(
+    ("provider", "ending", "message"),
+    [
+        ("openai", "length", "raise `max_tokens`"),
+        ("openai", "content_filter", "cut short by `content_filter`"),
+        ("openai", "error", "stopped with an error"),
+        ("anthropic", "max_tokens", "raise `max_tokens`"),
+        ("anthropic", "refusal", "cut short by `refusal`"),
+        ("anthropic", "model_context_window_exceeded", "cut short"),
+        ("anthropic", "a_reason_yet_to_be_invented", "cut short"),
+    ],
+)
+def test_a_draft_in_a_reply_that_ended_early_is_no_verdict(
+    judge, service, provider, ending, message
+):
+    service.answer = lambda request: answer_as_model(request, Say(PASS, ending=ending))
 
-    with pytest.raises(Unreadable, match="raise `max_tokens`"):
-        judge().judge(Case(), "hi")
+    with pytest.raises(CallFailed, match=message):
+        judge(provider).judge(Case(), "hi")
+
+
+@pytest.mark.parametrize("error", [{"code": 502}, {"type": "overloaded_error"}, "upstream failed"])
+def test_an_outage_of_errors_inside_200s_is_outlasted(judge, service, error):
+    pauses, polite = [], judge()
+    service.answer = lambda _: {"error": error} if sum(pauses) < 2 else completion(PASS)
+
+    assert Retries().run(lambda: polite.judge(Case(), "hi"), pauses.append).passed
+
+
+def test_a_judge_with_no_credit_stops_the_run(judge, service):
+    error = {"type": "invalid_request_error", "message": "Your credit balance is too low to access"}
+    service.answer = lambda _: fake.json_reply(400, {"type": "error", "error": error})
+
+    with pytest.raises(RunStopped, match="credit balance"):
+        judge("anthropic").judge(Case(), "hi")
+
+
+def test_a_judge_names_its_own_host_for_replay(judge):
+    assert judge().replay_hosts() == ["127.0.0.1"]
+    assert judge(base_url=None).replay_hosts() == []
 
 
 def test_a_judge_that_cannot_work_is_refused_before_any_call(judge):
