@@ -1,15 +1,26 @@
-"""How calls fail, and which failures are worth another try."""
+"""How calls fail: the kinds of failure, their text, and outputs that cannot be graded."""
 
+import re
 import traceback
+from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pytest_oloproof.errors import CallFailed as CallFailed
 from pytest_oloproof.errors import TransientFailure as TransientFailure
-from pytest_oloproof.model.values import plain
+from pytest_oloproof.model.values import is_mock, plain
 
 _PACKAGE = str(Path(__file__).parents[1])
-_MOST_CHARACTERS = 8000
+_LONGEST_ERROR = 8000
+
+_MOST_VALUES = 1_000_000
+_MOST_CHARACTERS = 64 * 2**20
+_MOST_LEVELS = 200
+_LARGEST_INTEGER = 10**4000  # Python refuses to write much longer ones
+_MOCK_TEXT = re.compile(r"Mock(?: (?:name|spec|spec_set)='[^']{0,500}')* id='\d{6,}'>")
+_HOLDS_A_MOCK = "holds a mock, not an answer; give the patched call a `return_value`"
+_TOO_DEEP = f"holds itself, or is nested over {_MOST_LEVELS} deep"
 
 
 class RateLimited(TransientFailure):
@@ -18,6 +29,13 @@ class RateLimited(TransientFailure):
 
 class Unreadable(TransientFailure):
     """A judge's reply with no verdict in it. Each is paid for, so there is one more try."""
+
+
+class UngradableOutput(CallFailed):
+    """An output that no evaluator may see: a mock, or one that has no end."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"The output {problem}")
 
 
 def format_error(error: BaseException) -> str:
@@ -39,22 +57,62 @@ def format_error(error: BaseException) -> str:
 
 
 def _cut(text: str) -> str:
-    """The ellipsis is how redaction knows a secret that has lost its end."""
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…"
+    """Redaction looks for the ellipsis, to find a credential that has lost its end."""
+    return text if len(text) <= _LONGEST_ERROR else f"{text[:_LONGEST_ERROR]}…"
 
 
 def as_output(returned: Any) -> Any:
-    """As JSON data. Text such as `<generator object …>` would pass any check for what is absent."""
-    return plain(returned, _text_of)
+    """What a system returned, as JSON data.
+
+    Text such as `<generator object …>` would pass any check for what is absent, so an object with
+    no text of its own raises CallFailed. Unless that is an UngradableOutput, `plain` can copy it.
+    """
+    counter, opaque = count(1), []
+
+    def counted(items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if next(counter) > _MOST_VALUES:
+                raise UngradableOutput(f"holds itself, or has over {_MOST_VALUES:,} values")
+            yield item
+
+    def text_of(value: object) -> str:
+        if is_mock(value):
+            raise UngradableOutput(_HOLDS_A_MOCK)
+        text, kind = str(value), type(value)
+        if kind.__str__ is object.__str__ and text.startswith("<"):
+            opaque.append(kind.__name__)
+        return text
+
+    try:
+        output = plain(returned, text_of, counted)
+    except RecursionError:
+        raise UngradableOutput(_TOO_DEEP) from None
+    _check_gradable(output)
+    if opaque:
+        raise CallFailed(f"The output holds a {opaque[0]}, which is not data; return its content")
+    return output
 
 
-def _text_of(value: object) -> str:
-    text, kind = str(value), type(value)
-    if kind.__str__ is object.__str__ and text.startswith("<"):
-        raise CallFailed(
-            f"The output holds a {kind.__name__}, which is not data; return its content"
-        )
-    return text
+def _check_gradable(output: Any) -> None:
+    """Look through the data a level at a time. A system may have formatted a mock into its text."""
+    level, characters = [output], 0
+    for _ in range(_MOST_LEVELS + 1):
+        below: list[Any] = []
+        for value in level:
+            if (kind := type(value)) is str:
+                if (characters := characters + len(value)) > _MOST_CHARACTERS:
+                    raise UngradableOutput(f"has over {_MOST_CHARACTERS:,} characters")
+                if "Mock " in value and _MOCK_TEXT.search(value):
+                    raise UngradableOutput(_HOLDS_A_MOCK)
+            elif kind is list:
+                below += value
+            elif kind is dict:
+                below += (*value, *value.values())
+            elif kind is int and abs(value) >= _LARGEST_INTEGER:
+                raise UngradableOutput("has a number of over 4,000 digits")
+        if not (level := below):
+            return
+    raise UngradableOutput(_TOO_DEEP)
 
 
 def _pause_after(self: TransientFailure, attempt: int) -> float | None:

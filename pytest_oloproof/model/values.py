@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from typing import Any, Final
@@ -18,32 +18,52 @@ _canonical: Final = json.JSONEncoder(sort_keys=True, separators=(",", ":")).enco
 compact: Final = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def plain(value: Any, other: Callable[[Any], Any] = str) -> Any:
-    """A copy made of JSON types alone, so that a fresh output and a cached one are equal."""
-    if type(value) in _SCALARS:
+def plain(
+    value: Any,
+    other: Callable[[Any], Any] = str,
+    each: Callable[[Iterable[Any]], Iterable[Any]] = iter,
+) -> Any:
+    """A copy made of JSON types alone, so that a fresh output and a stored one are equal.
+
+    `other` converts what is not data. `each` walks a container, and may raise to set a limit.
+    """
+    kind = type(value)
+    if kind in _SCALARS:
         return value
-    if isinstance(value, Mapping):
-        return {str(plain(key)): plain(item, other) for key, item in value.items()}
+    if kind is float:
+        return value if math.isfinite(value) else None
+    if kind is not dict and kind is not list and is_mock(value):
+        return other(value)  # before the tests below, since a mock passes for any type
     if isinstance(value, list | tuple):
-        return [plain(item, other) for item in value]
+        return [plain(item, other, each) for item in each(value)]
+    if kind is dict or isinstance(value, Mapping):
+        return {
+            key if type(key) is str else str(plain(key, str, each)): plain(item, other, each)
+            for key, item in each(value.items())
+        }
     if isinstance(value, enum.Enum):
-        return plain(value.value, other)
+        return plain(value.value, other, each)
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, set | frozenset):
-        return sorted((plain(item, other) for item in value), key=_canonical)
+        return sorted((plain(item, other, each) for item in each(value)), key=_canonical)
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = dataclasses.fields(value)
-        return {each.name: plain(getattr(value, each.name), other) for each in fields}
+        fields = each(dataclasses.fields(value))
+        return {field.name: plain(getattr(value, field.name), other, each) for field in fields}
     if hasattr(value, "model_dump"):
-        return plain(value.model_dump(), other)
+        return plain(value.model_dump(), other, each)
     if hasattr(value, "tolist"):
-        return plain(value.tolist(), other)
+        return plain(value.tolist(), other, each)
     return int(value) if isinstance(value, int) else other(value)
+
+
+def is_mock(value: object) -> bool:
+    """True for the mocks of `unittest.mock` and of the `mock` package, without importing either."""
+    return hasattr(type(value), "assert_called_with")
 
 
 def digest(*values: Any) -> str:
