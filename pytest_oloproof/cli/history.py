@@ -1,13 +1,16 @@
-"""`runs` and `prune`."""
+"""`runs` and `prune`: listing the stored runs, and dropping old ones."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from pytest_oloproof.cli.output import show, show_json
 from pytest_oloproof.report.lines import Line
-from pytest_oloproof.store.generations import Generations
+from pytest_oloproof.reuse.cache import Cache
+from pytest_oloproof.store.location import store_path
 from pytest_oloproof.store.project import Project
 from pytest_oloproof.store.runs import Listing
 
@@ -16,21 +19,22 @@ def runs(options: argparse.Namespace) -> int:
     project = Project(options.folder)
     history = project.runs.history()[: options.most] if project.has_store else []
     if options.json:
-        show_json([_data(each) for each in history])
+        show_json([_listing_data(each) for each in history])
     else:
-        show([line for each in history for line in _lines(each)] or [Line("No runs yet.")])
+        show([line for each in history for line in _listing_lines(each)] or [Line("No runs yet.")])
     return 0
 
 
 def prune(options: argparse.Namespace) -> int:
-    project, dropped, freed = Project(options.folder), 0, 0
-    if project.has_store:
-        database = project.database
-        before = database.path.stat().st_size
-        dropped = project.runs.prune(options.keep)
-        Generations(database, session="").prune(options.days)
-        database.shrink()
-        freed = before - database.path.stat().st_size
+    project, dropped = Project(options.folder), 0
+    with closing(Cache(options.folder)) as cache:
+        files = store_path(options.folder), cache.path
+        before = _total_size(files)
+        if project.has_store:
+            dropped = project.runs.prune(options.keep)
+            project.database.shrink()
+        cache.prune(options.days)
+    freed = max(0, before - _total_size(files))
     if options.json:
         show_json({"runs_dropped": dropped, "bytes_freed": freed})
     else:
@@ -39,13 +43,17 @@ def prune(options: argparse.Namespace) -> int:
     return 0
 
 
-def _data(entry: Listing) -> dict[str, Any]:
+def _total_size(files: Iterable[Path]) -> int:
+    return sum(file.stat().st_size for file in files if file.exists())
+
+
+def _listing_data(entry: Listing) -> dict[str, Any]:
     run = entry.run
     about = {"run_id": run.id, "started": run.started, "user": run.user, "commit": run.commit}
     return about | {"status": entry.status, **entry.summary}
 
 
-def _lines(entry: Listing) -> Iterator[Line]:
+def _listing_lines(entry: Listing) -> Iterator[Line]:
     run, summary = entry
     started = datetime.fromisoformat(run.started).astimezone().strftime("%Y-%m-%d %H:%M")
     action = summary.get("action") and f"{summary['action']} (exit {summary['exit_code']})"

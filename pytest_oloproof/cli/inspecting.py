@@ -1,4 +1,4 @@
-"""`inspect`."""
+"""`inspect`: a run's summary, its failures, or one case."""
 
 import argparse
 from collections.abc import Iterator
@@ -16,21 +16,20 @@ def inspect(options: argparse.Namespace) -> int:
     project = Project(options.folder)
     run = project.find(options.run)
     if not options.case and not options.failures:
-        from pytest_oloproof.cli.verdicts import tell
+        from pytest_oloproof.cli.verdicts import show_verdict
         from pytest_oloproof.deciding import verdict_as_run
 
-        tell(verdict_as_run(project, run), options)
+        show_verdict(verdict_as_run(project, run), options)
         return 0
     run = replace(run, suites=tuple(project.rated_suites(run)))
     if options.case:
-        suite, case = run.find_case(options.case, options.suite)
+        suite, case = run.find_case(options.case, options.suite, options.system)
         results = [each for each in suite.results if each.case_id == case.id]
         if options.json:
-            show_json(
-                cases.case_data(suite, case) | {"results": list(map(cases.result_data, results))}
-            )
+            data = [cases.result_data(each) | cases.trace_data(each) for each in results]
+            show_json(cases.case_data(suite, case) | {"results": data})
         else:
-            show(_whole(suite, case, results))
+            show(_case_lines(suite, case, results))
     elif options.json:
         show_json(
             [cases.case_data(s, case) | cases.result_data(r) for s, case, r in _failures(run)]
@@ -51,20 +50,22 @@ def _failures(run: Run) -> Iterator[tuple[SuiteRun, Case, Result]]:
 def _failure_lines(run: Run) -> Iterator[Line]:
     failures = list(_failures(run))
     for suite, case, result in failures:
-        owner = f"{suite.name}: " if len(run.suites) > 1 else ""
+        owner = f"{suite.title}: " if len(run.suites) > 1 else ""
         yield Line(f"{owner}{cases.title(suite, case, result)}  {result.outcome}", "bold")
         yield from cases.failure_lines(result)
     total = sum(len(suite.results) for suite in run.suites)
     yield Line(f"{len(failures):,} of {total:,} did not pass. `--case ID` shows one whole.")
 
 
-def _whole(suite: SuiteRun, case: Case, results: list[Result]) -> Iterator[Line]:
+def _case_lines(suite: SuiteRun, case: Case, results: list[Result]) -> Iterator[Line]:
     yield from cases.case_lines(case)
     for result in results:
         yield Line()
         yield Line(f"{cases.title(suite, case, result)}  {result.outcome}", "bold")
         yield from cases.output_lines(result)
-        for name, judgment in result.judgments.items():
-            yield from cases.judgment_lines(name, judgment)
+        yield from cases.trace_lines(result)
+        for criterion in suite.criteria:
+            if criterion.name in result.judgments:
+                yield from cases.judgment_lines(criterion, result.judgments[criterion.name])
     if not results:
         yield Line(f"{case.id} did not run.")

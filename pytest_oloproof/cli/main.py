@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if options.command not in ("run", "ui"):
-        gc.disable()  # a stored run has no garbage, and looking for some would take half the time
+        gc.disable()  # a stored run has no cycles, and collecting would take half of the time
     try:
         module = import_module(f"{__package__}.{options.module}")
         status: int = getattr(module, options.command)(options)
@@ -88,6 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     gate = command("gate", "verdicts", "decide stored results again; several files are shards")
     gate.add_argument("runs", nargs="*", default=["latest"], metavar="RUN", help=_RUN)
     gate.add_argument("--save", metavar="PATH", help="write the merged run as one file")
+    gate.add_argument("--traces", action="store_true", help="keep requests' messages in that file")
     compare = command("compare", "verdicts", "pair two runs, and decide the comparison rules")
     compare.add_argument("run", metavar="CANDIDATE", help=_RUN)
     compare.add_argument("baseline", metavar="BASELINE", help=_RUN)
@@ -118,15 +119,16 @@ def _parser() -> argparse.ArgumentParser:
     review.add_argument("--column", metavar="NAME", help="the column of imported labels")
     for each in (inspect, review):
         each.add_argument("--suite", metavar="NAME", help="where two suites have the case")
+        each.add_argument("--system", metavar="NAME", help="where the run has several systems")
 
     report = on_a_run("report", "verdicts", "write a run as one HTML page", json=False)
     report.add_argument("-o", "--output", default="oloproof-report.html", metavar="PATH")
     ui = command("ui", "serving", "browse, rate and edit in a browser", json=False)
     ui.add_argument("--port", type=_count, default=0, help="default: any free one")
     ui.add_argument("--no-browser", action="store_true", help="only print the address")
-    prune = command("prune", "history", "drop old runs and unused cached calls")
+    prune = command("prune", "history", "drop old runs and old cached replies")
     prune.add_argument("--keep", type=_count, default=50, metavar="N", help="runs (default 50)")
-    prune.add_argument("--days", type=_count, default=30, help="of unused calls (default 30)")
+    prune.add_argument("--days", type=_count, default=30, help="of cached replies (default 30)")
     schema = command("schema", "schemas", "print a file's JSON Schema, for editors", json=False)
     schema.add_argument("kind", choices=("suite", "policy"))
     return parser

@@ -1,4 +1,4 @@
-"""Printing."""
+"""Printing lines and JSON for the command."""
 
 import json
 import os

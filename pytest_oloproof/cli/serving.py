@@ -1,4 +1,4 @@
-"""`ui`."""
+"""`ui`: serving the pages on a local port, behind a token."""
 
 import argparse
 import secrets

@@ -1,4 +1,4 @@
-"""`init` and `run`."""
+"""`init` and `run`: copying an example, and running a suite file through pytest."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_oloproof.errors import ConfigError, listing, shown_path, suggestion
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel has them inside the package, and a checkout beside it.
+# A wheel has the examples inside the package, and a checkout beside it.
 _EXAMPLES = next(filter(Path.is_dir, [_PACKAGE / "examples", _PACKAGE.parent / "examples"]))
 _LITTER = {"__pycache__", ".oloproof", ".pytest_cache"}  # from running an example in place
 
@@ -55,11 +55,13 @@ def run(options: argparse.Namespace) -> int:
         arguments += map(str, suites)
     if not options.json:
         return int(pytest.main(arguments))
-    # For good, since a system's thread may still print after pytest has returned.
+    from pytest_oloproof.report.output_files import is_ours
+
+    # Standard output stays redirected: a system's thread may print after pytest has returned.
     sys.stdout.flush()
     with os.fdopen(os.dup(1), "wb") as stdout, tempfile.TemporaryDirectory() as scratch:
         os.dup2(2, 1)
         report = Path(given.report or f"{scratch}/report.json")
         status = int(pytest.main([*arguments, f"--oloproof-json={report}"]))
-        stdout.write(report.read_bytes() if report.exists() else b"")
+        stdout.write(report.read_bytes() if is_ours(report, "json") else b"")
     return status

@@ -8,46 +8,51 @@ from typing import Any
 
 from pytest_oloproof.cli.output import show, show_json
 from pytest_oloproof.deciding import own_baseline, verdict_as_run, verdict_of
-from pytest_oloproof.errors import ConfigError, shown_path
-from pytest_oloproof.files.atomic import write_atomically
+from pytest_oloproof.errors import ConfigError, OloproofError, shown_path
 from pytest_oloproof.gate.planning import Outlook, outlook
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import Run
-from pytest_oloproof.report import formats, numbers, terminal
+from pytest_oloproof.report import numbers, terminal
 from pytest_oloproof.report.advice import UNSAVED, advice, problems
 from pytest_oloproof.report.data import json_report
 from pytest_oloproof.report.lines import Line, wrapped
+from pytest_oloproof.report.output_files import OutputFiles
 from pytest_oloproof.store.project import Project
-from pytest_oloproof.store.saved import save_run
+from pytest_oloproof.store.replacing import holds_run, require_fresh
 from pytest_oloproof.store.shards import merged
 
 
 def gate(options: argparse.Namespace) -> int:
-    verdict = _gated(options.runs, options)
-    if options.save:
-        save_run(verdict.run, Path(options.save))
+    if options.save and Path(options.save).resolve() in (Path(r).resolve() for r in options.runs):
+        raise ConfigError("is one of the runs to gate; name another path", file=options.save)
+    reports = _open_outputs(markdown=options.markdown, html=options.html, save=options.save)
+    verdict = reports.save(_decide(options.runs, options), traces=options.traces)
+    if options.save and holds_run(Path(options.save), verdict.run.id):
         verdict = replace(verdict, saved_as=options.save)
-    tell(verdict, options)
+    reports.write_reports(verdict)
+    show_verdict(verdict, options)
     return verdict.exit_code
 
 
 def compare(options: argparse.Namespace) -> int:
+    reports = _open_outputs(markdown=options.markdown, html=options.html)
     project = Project(options.folder)
-    run = _whole_run(project, [options.run])
-    policy = _policy(project, run, options).comparisons_only()
-    verdict = verdict_of(project, run, policy, project.find(options.baseline))
+    run = _find_candidate(project, [options.run])
+    policy = _load_policy(project, run, options).comparisons_only()
+    verdict = verdict_of(project, run, policy, _find_started(project, options.baseline))
     if not verdict.pairings:
         raise ConfigError("the two runs have no suite in common", key=options.baseline)
-    tell(verdict, options)
+    reports.write_reports(_with_file_name(verdict, options.run))
+    show_verdict(verdict, options)
     if not policy.rules and not options.json:
         show([Line("There is no comparison rule, so nothing was decided.")])
     return verdict.exit_code
 
 
 def plan(options: argparse.Namespace) -> int:
-    verdict = _gated([options.named_run or options.run], options)
+    verdict = _decide([options.named_run or options.run], options)
     plans = [
         (each, outlook(each, verdict.policy.min_clusters, with_power=True))
         for each in verdict.decisions
@@ -65,47 +70,66 @@ def plan(options: argparse.Namespace) -> int:
 
 
 def report(options: argparse.Namespace) -> int:
+    reports = _open_outputs(html=options.output)
     project = Project(options.folder)
-    verdict = _named(verdict_as_run(project, project.find(options.run)), options.run)
-    write_atomically(Path(options.output), formats.rendered("html", verdict))
+    verdict = verdict_as_run(project, project.find(options.run))
+    reports.write_reports(_with_file_name(verdict, options.run))
     show([Line(f"Wrote {shown_path(options.output)}")])
     return 0
 
 
-def tell(verdict: Verdict, options: argparse.Namespace) -> None:
-    verdict = _named(verdict, getattr(options, "run", ""))
-    for kind in ("markdown", "html"):
-        if path := getattr(options, kind, None):
-            write_atomically(Path(path), formats.rendered(kind, verdict))
+def show_verdict(verdict: Verdict, options: argparse.Namespace) -> None:
+    verdict = _with_file_name(verdict, getattr(options, "run", ""))
     if options.json:
         show_json(json_report(verdict))
     else:
         show(terminal.summary(verdict, options.folder))
 
 
-def _gated(names: list[str], options: argparse.Namespace) -> Verdict:
+def _open_outputs(**given: str | None) -> OutputFiles:
+    files = OutputFiles(given)
+    files.withdraw()
+    files.check()
+    return files
+
+
+def _decide(names: list[str], options: argparse.Namespace) -> Verdict:
     project = Project(options.folder)
-    run = _whole_run(project, names)
-    if not (policy := _policy(project, run, options)).rules:
+    run = _find_candidate(project, names)
+    if not (policy := _load_policy(project, run, options)).rules:
         raise ConfigError("there is no release.yaml here; name a policy", key="--policy")
-    baseline = project.find(options.baseline) if options.baseline else own_baseline(project, run)
+    named = options.baseline
+    baseline = _find_started(project, named) if named else own_baseline(project, run)
     verdict = verdict_of(project, run, policy, baseline)
     if len(names) > 1:
         return replace(verdict, saved_as=UNSAVED)
-    return _named(verdict, names[0])
+    return _with_file_name(verdict, names[0])
 
 
-def _whole_run(project: Project, names: list[str]) -> Run:
+def _find_candidate(project: Project, names: list[str]) -> Run:
     """Even one file is taken as a shard, since it may be all that is left of several."""
-    shards = [(name, project.find(name)) for name in names]
+    shards = [(name, _find_started(project, name)) for name in names]
+    for name in names:
+        require_fresh(Path(name))
     return merged(shards) if names[1:] or Path(names[0]).is_file() else shards[0][1]
 
 
-def _named(verdict: Verdict, given: str) -> Verdict:
+def _find_started(project: Project, name: str) -> Run:
+    run = project.find(name)
+    if run.status == "failed" and not run.suites:
+        raise OloproofError(
+            f"The run {run.id} failed to start, so it has no results. "
+            f"`pytest-oloproof runs` lists earlier ones.\n{run.session_problem or ''}".strip()
+        )
+    return run
+
+
+def _with_file_name(verdict: Verdict, given: str) -> Verdict:
+    """So that advice names the saved file, which the store may not have."""
     return replace(verdict, saved_as=given) if Path(given).is_file() else verdict
 
 
-def _policy(project: Project, run: Run, options: argparse.Namespace) -> Policy:
+def _load_policy(project: Project, run: Run, options: argparse.Namespace) -> Policy:
     """The run's policy as it is today, or as it was if the file has gone. Never another."""
     path = Path(options.policy or project.folder / (run.policy_path or "release.yaml"))
     return Policy.load(path) if options.policy or path.is_file() else Policy.of(run.policy)

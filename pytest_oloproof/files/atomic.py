@@ -2,14 +2,16 @@
 
 import errno
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
 from pytest_oloproof.errors import ConfigError
 
 LOCK_TIMEOUT_S: Final = 120
+_START_BYTES: Final = 4096
 
 
 def private_folder(parent: Path) -> Path:
@@ -22,11 +24,29 @@ def private_folder(parent: Path) -> Path:
     return folder
 
 
+def is_stream(path: Path) -> bool:
+    """A pipe, a device, or this process's own output even where that is sent to a file."""
+    return path.exists() and (not path.is_file() or _standard_descriptor(path) is not None)
+
+
+def read_start(path: Path) -> bytes:
+    """Enough of what writing would replace to tell its kind. Empty if nothing would be lost."""
+    with _writing(path):
+        if not path.exists() or is_stream(path):
+            return b""
+        with path.open("rb") as file:
+            return file.read(_START_BYTES)
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old content or the new, whenever this process dies."""
     with _writing(path):
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)  # a pipe or /dev/stdout must not be replaced
+        if is_stream(path):
+            sys.stdout.flush()
+            # Opening /dev/stdout anew would truncate the log that it is sent to.
+            descriptor = _standard_descriptor(path)
+            with os.fdopen(os.dup(descriptor), "wb") if descriptor else path.open("wb") as stream:
+                stream.write(data)
             return
         target = Path(os.path.realpath(path))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -59,6 +79,14 @@ def locked(path: Path) -> Iterator[None]:
             except Timeout:
                 raise OSError(errno.EBUSY, "another process is still editing it") from None
         yield
+
+
+def _standard_descriptor(path: Path) -> int | None:
+    for descriptor in 1, 2:
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
 
 
 @contextmanager

@@ -1,57 +1,74 @@
-"""The end of a session: deciding, storing, and writing every report that was asked for."""
+"""The end of a session: deciding, storing, and writing every file that was asked for."""
 
-import json
+import argparse
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
+
 from pytest_oloproof.deciding import verdict_of, with_session
-from pytest_oloproof.errors import OloproofError, error_report
-from pytest_oloproof.files.atomic import write_atomically
+from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.gate.verdict import Verdict, worst_exit_code
+from pytest_oloproof.model.rating import identify_answers
 from pytest_oloproof.model.run import Run
 from pytest_oloproof.plugin.ending import Ending
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.report import formats, junit, terminal
 from pytest_oloproof.report.data import json_report, listing_summary
 from pytest_oloproof.report.lines import Line
+from pytest_oloproof.report.output_files import SAVE, OutputFiles
 from pytest_oloproof.store.generations import Generations
-from pytest_oloproof.store.saved import save_run
+from pytest_oloproof.store.project import Project
+
+# With one of these statuses, a session that collected no suite may still have had one.
+_BROKEN = pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR
 
 
 class Publisher:
+    """Turns a session's run into its verdict, files and summary."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lines: list[Line] = []
-        given = {kind: getattr(settings.option, f"oloproof_{kind}") for kind in formats.KINDS}
-        self._reports = {kind: settings.path(path) for kind, path in given.items() if path}
-        # Should this run be killed, an earlier run's green report must not speak for it.
-        for path in () if settings.dry else filter(Path.is_file, self._reports.values()):
-            with suppress(OSError):
-                os.truncate(path, 0)
+        self._files = _output_files(settings.option, settings.config.invocation_params.dir)
+        xml = settings.config.getoption("xmlpath", None)
+        self._junit_paths = [settings.path(os.path.expandvars(xml))] if xml else []
+        if not settings.dry:
+            self._files.withdraw()
+
+    def check(self) -> None:
+        """Raises ConfigError if an output option would destroy a file."""
+        self._files.check(*self._junit_paths)
 
     def publish(
-        self, run: Run | None, begun: str | None, ending: Ending, generations: Sequence[int]
+        self, run: Run | None, begun: str | None, ending: Ending, generations: Sequence[int] = ()
     ) -> int:
-        """Returns the exit status. `run` is None after a configuration error."""
+        """Returns the exit status.
+
+        `run` is None after a configuration error. `begun` is its id, if the store lists it.
+        """
         settings = self._settings
         try:
             if run is None:
                 return self._refuse(ending.problem or "", ending.exit_code, begun)
             if not run.suites and not settings.gating and not ending.is_ours:
-                return self._refuse("No oloproof suite was collected.", ending.pytest_status, begun)
+                status, problem = ending.pytest_status, "No oloproof suite was collected."
+                return self._refuse(problem, status, begun, is_failure=status in _BROKEN)
             code = ending.exit_code if settings.gating or ending.is_ours else 0
             run = replace(run, session_exit_code=code, session_problem=ending.problem)
             verdict = with_session(
-                verdict_of(settings.project, run, settings.policy, settings.baseline)
+                verdict_of(
+                    settings.project, identify_answers(run), settings.policy, settings.baseline
+                )
             )
         except OloproofError as error:
             return self._refuse(str(error), error.exit_code, begun)
         for step in (self._store, self._save, self._write_reports):
             try:
-                step(verdict)
+                verdict = step(verdict)
             except OloproofError as error:
                 verdict = _with_fault(verdict, error)
         if run.status == "finished" and generations and not ending.crashes:
@@ -71,35 +88,54 @@ class Publisher:
                 reporter.write_line(text, **({style: True} if style else {}))
             reporter.flush()
 
-    def _store(self, verdict: Verdict) -> None:
+    def _store(self, verdict: Verdict) -> Verdict:
         runs, baseline = self._settings.project.runs, self._settings.baseline
         if baseline and not runs.has(baseline.id):
             runs.save(baseline, {}, listed=False)
         runs.save(verdict.run, listing_summary(verdict))
+        return verdict
 
-    def _save(self, verdict: Verdict) -> None:
-        option, path = self._settings.option, self._settings.path
-        if not option.oloproof_save or verdict.run.status != "finished":
-            return  # a run that was cut short must not replace a good baseline
-        over_baseline = path(option.oloproof_save) == path(option.oloproof_baseline or ".")
-        if not (over_baseline and verdict.exit_code):  # or a retry of the job would be green
-            save_run(verdict.run, path(option.oloproof_save))
+    def _save(self, verdict: Verdict) -> Verdict:
+        traces = getattr(self._settings.option, "oloproof_traces", False)
+        return self._files.save(verdict, traces=traces)
 
-    def _write_reports(self, verdict: Verdict) -> None:
-        for kind, path in self._reports.items():
-            write_atomically(path, formats.rendered(kind, verdict))
-        if (xml := self._settings.config.getoption("xmlpath", None)) and self._settings.gating:
-            junit.append_rules(self._settings.path(os.path.expandvars(xml)), verdict)
+    def _write_reports(self, verdict: Verdict) -> Verdict:
+        self._files.write_reports(verdict)
+        for path in self._junit_paths if self._settings.gating else ():
+            junit.append_rules(path, verdict)
+        return verdict
 
-    def _refuse(self, message: str, exit_code: int, begun: str | None) -> int:
-        with suppress(OloproofError):
-            if begun:
-                self._settings.project.runs.discard(begun)
-            if (path := self._reports.get("json")) and not self._settings.dry:
-                write_atomically(path, json.dumps(error_report(message, exit_code)).encode())
-        verdict = [terminal.gate_line("BLOCK", exit_code)] if self._settings.gating else []
-        self._lines = [Line(message, "red"), *verdict]
+    def _refuse(
+        self, message: str, exit_code: int, begun: str | None, *, is_failure: bool = True
+    ) -> int:
+        """End a session that has no verdict."""
+        settings = self._settings
+        if not settings.dry:
+            with suppress(OloproofError):
+                self._files.write_error(message, exit_code)
+            if is_failure:
+                settings.project.record_failed_start(message, begun)
+            elif begun:
+                with suppress(OloproofError):
+                    settings.project.runs.discard(begun)
+        gate = [terminal.gate_line("BLOCK", exit_code)] if settings.gating else []
+        self._lines = [Line(message, "red"), *gate]
         return exit_code
+
+
+def refuse_to_start(folder: Path, start: Path, options: argparse.Namespace, message: str) -> None:
+    """Leave no earlier run or report to answer for one that failed before it had a session."""
+    files = _output_files(options, start)
+    files.withdraw()
+    with suppress(OloproofError):
+        files.write_error(message, ConfigError.exit_code)
+    with closing(Project(folder)) as project:
+        project.record_failed_start(message)
+
+
+def _output_files(options: argparse.Namespace, start: Path) -> OutputFiles:
+    given = {kind: getattr(options, f"oloproof_{kind}", None) for kind in (SAVE, *formats.KINDS)}
+    return OutputFiles(given, start, is_shard=bool(getattr(options, "oloproof_shard", None)))
 
 
 def _with_fault(verdict: Verdict, error: OloproofError) -> Verdict:

@@ -1,5 +1,6 @@
 """What a run reused and what it paid for."""
 
+from pytest_oloproof.errors import listing
 from pytest_oloproof.model.run import Run
 
 
@@ -12,16 +13,34 @@ def cache_counts(run: Run) -> dict[str, dict[str, int]]:
     return {
         "execution": {"hit": origins.count("cached"), "miss": origins.count("called")},
         "judgment": {"hit": reused, "miss": judged - reused},
+        "requests": {"hit": run.spend.requests_replayed, "miss": run.spend.requests_sent},
     }
 
 
-def cache_text(run: Run) -> str:
-    parts = (f"{kind} {n['hit']} hit/{n['miss']} miss" for kind, n in cache_counts(run).items())
-    return f"Cache: {'; '.join(parts)}"
+def usage_lines(run: Run) -> list[str]:
+    """The summary's lines on spending and reuse, less those that have nothing to say."""
+    return list(filter(None, [spend_text(run), _requests_text(run), cache_text(run)]))
 
 
 def spend_text(run: Run) -> str | None:
-    calls, tokens, usd = run.spend[:3]
-    if not tokens and not usd:
+    spend = run.spend
+    if not spend.tokens and not spend.usd:
         return None
-    return f"Spent: {calls:,} calls · {tokens:,} tokens" + (f" · ${usd:,.4f}" if usd else "")
+    text = f"Spent: {spend.calls:,} calls · {spend.tokens:,} tokens"
+    if not spend.usd:
+        return text
+    partial = f" (partial: no price for {listing(spend.unpriced)})" if spend.unpriced else ""
+    return f"{text} · ${spend.usd:,.4f}{partial}"
+
+
+def _requests_text(run: Run) -> str | None:
+    replayed, sent = run.spend.requests_replayed, run.spend.requests_sent
+    return f"Model requests: {replayed:,} replayed, {sent:,} sent" if replayed or sent else None
+
+
+def cache_text(run: Run) -> str:
+    counts = cache_counts(run)
+    del counts["requests"]  # they have a line of their own
+    if not any(each["hit"] for each in counts.values()):
+        return ""
+    return "Cache: " + "; ".join(f"{k} {n['hit']} hit/{n['miss']} miss" for k, n in counts.items())

@@ -9,9 +9,10 @@ from pytest_oloproof.deciding import verdict_as_run
 from pytest_oloproof.errors import ConfigError, listing, suggestion
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.rating import Rating, applicable, rating_key
-from pytest_oloproof.model.run import Criterion, Result, Run, SuiteRun
+from pytest_oloproof.model.run import Result, Run, SuiteRun
 from pytest_oloproof.model.values import digest, pick, plain
 from pytest_oloproof.report.data import listing_summary
 from pytest_oloproof.review.ground_truth import Truth
@@ -31,7 +32,7 @@ class Entry:
 
     @property
     def judgment(self) -> Judgment:
-        """The evaluator's own."""
+        """What the evaluator said, whatever the rating says."""
         return self.result.judgments[self.criterion.name]
 
     @property
@@ -45,6 +46,8 @@ class Entry:
 
 
 class Review:
+    """One person's ratings of one run. Each is written to the ratings file at once."""
+
     def __init__(self, project: Project, run: Run, by: str | None = None) -> None:
         self._project, self._run, self._by = project, run, by or project.user
 
@@ -63,7 +66,7 @@ class Review:
                     yield Entry(suite, cases[result.case_id], result, each, rating)
 
     def pending(self, criterion: str | None = None) -> list[Entry]:
-        """Replicates with the same output share one rating, so they come once."""
+        """Replicates and systems with the same output share one rating, so they come once."""
         entries = self.entries(criterion)
         waiting = (
             each for each in entries if each.judgment.status == "pending" and not each.rating
@@ -72,12 +75,12 @@ class Review:
 
     def sample(self, size: int, criterion: str | None = None) -> list[Entry]:
         """A random sample for each model judge. It is the same every time: nobody can redraw."""
-        drawn: dict[tuple[str, str], dict[str, Entry]] = {}
-        for each in sorted(self._judged_by_models(criterion), key=_lot):
-            hand = drawn.setdefault((each.suite.name, each.criterion.name), {})
-            if len(hand) < size:
-                hand.setdefault(each.case.id, each)
-        return [each for hand in drawn.values() for each in hand.values()]
+        samples: dict[object, dict[str, Entry]] = {}
+        for each in sorted(self._judged_by_models(criterion), key=_sampling_rank):
+            by_case = samples.setdefault((each.suite.key, each.criterion.name), {})
+            if len(by_case) < size:
+                by_case.setdefault(each.case.id, each)
+        return [each for by_case in samples.values() for each in by_case.values()]
 
     def find(
         self,
@@ -87,11 +90,13 @@ class Review:
         criterion: str | None = None,
         *,
         sample: int | None = None,
+        system: str | None = None,
     ) -> Entry:
         """The one thing to rate that these describe, within the sample of that size if given."""
-        _, case = self._run.find_case(name, suite)
+        owner, case = self._run.find_case(name, suite, system)
         pool = self.sample(sample, criterion) if sample else self.entries(criterion)
-        entries = [e for e in pool if e.case is case and replicate in (None, e.result.replicate)]
+        entries = [each for each in pool if each.suite is owner and each.case is case]
+        entries = [each for each in entries if replicate in (None, each.result.replicate)]
         if not entries:
             problem = "it is not in the sample" if sample else "it has no output to rate"
             raise ConfigError(problem, key=case.id)
@@ -113,9 +118,12 @@ class Review:
     def take_back(self, entry: Entry) -> None:
         change_ratings(ratings_path(self._project.folder, entry.suite), remove=[entry.key])
 
-    def import_labels(self, labels: Mapping[str, bool], criterion: str | None = None) -> int:
+    def import_labels(
+        self, labels: Mapping[str, bool], criterion: str | None = None, system: str | None = None
+    ) -> int:
         """Take people's labels, by case id, as a blind random sample. Returns how many applied."""
         entries = [each for each in self._judged_by_models(criterion) if each.case.id in labels]
+        entries = [each for each in entries if system in (None, each.suite.system_name)]
         if len(names := {each.criterion.name for each in entries}) > 1:
             raise ConfigError(
                 f"say which judge the labels are for: {listing(names)}", key="--criterion"
@@ -178,7 +186,7 @@ class Review:
             by=self._by,
             at=now(),
             key=entry.key,
-            judge=digest(entry.criterion.definition) if sampled else None,
+            judge=entry.criterion.answerer if sampled else None,
             judge_passed=entry.judgment.passed if sampled else None,
             group=entry.case.group_id if sampled else None,
         )
@@ -189,5 +197,6 @@ class Review:
                 change_ratings(ratings_path(self._project.folder, suite), add=ratings)
 
 
-def _lot(entry: Entry) -> str:
+def _sampling_rank(entry: Entry) -> str:
+    """As good as random, but the same each time."""
     return digest(entry.criterion.question, entry.case.id, entry.result.replicate)

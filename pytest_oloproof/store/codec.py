@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import PASSED, Judgment
-from pytest_oloproof.model.run import Execution, Result, Run, SuiteRun
+from pytest_oloproof.model.run import Execution, Result, Run, Spend, SuiteRun
 from pytest_oloproof.model.trace import Message, ModelRequest, Trace
 from pytest_oloproof.model.values import compact
 from pytest_oloproof.store.records import Converter, Record, RecordCodec
@@ -86,6 +86,7 @@ _SPECIAL = {
 _JUDGMENTS = RecordCodec(Judgment, _SPECIAL)
 _MESSAGES = RecordCodec(Message, _SPECIAL)
 _REQUESTS = RecordCodec(ModelRequest, _SPECIAL)
+_SPENDS = RecordCodec(Spend, _SPECIAL)
 CASES = RecordCodec(Case, _SPECIAL)
 EXECUTIONS = RecordCodec(Execution, _SPECIAL)
 RESULTS = RecordCodec(Result, _SPECIAL)
@@ -95,6 +96,8 @@ RUNS = RecordCodec(Run, _SPECIAL)
 case_row = CASES.encode
 execution_row = EXECUTIONS.encode
 execution_from = EXECUTIONS.decode
+spend_row = _SPENDS.encode
+spend_from = _SPENDS.decode
 result_row = RESULTS.encode
 result_from = RESULTS.decode
 

@@ -1,0 +1,116 @@
+"""The files that output options name. They replace only what we wrote, and never go stale."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_oloproof.errors import ConfigError, error_report, shown_path
+from pytest_oloproof.files.atomic import is_stream, read_start, write_atomically
+from pytest_oloproof.files.text import read_bytes
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.report import formats
+from pytest_oloproof.store.replacing import holds_run, mark_stale, unmark_stale, why_keep
+from pytest_oloproof.store.saved import MARK, save_run
+
+SAVE = "save"
+# How every release begins each kind of file. Git may have put a conflict marker before it.
+_SIGNATURES = {
+    SAVE: rf'\{{\s*"{MARK}":',
+    "json": r'\{\s*"format": \d+,\s*("run_id": "|"complete": false,\s*"gate": )',
+    "markdown": r"## (Gate: [A-Z]+ \(exit \d\)|Results)\r?\n",
+    "html": r"<!doctype html>.*· oloproof</title>",
+}
+_PREAMBLE = "\ufeff?(<<<<<<< [^\n]*\n)?"
+_NOUNS = {SAVE: "saved run", "json": "JSON report", "markdown": "markdown report", "html": "report"}
+
+
+def is_ours(path: Path, kind: str) -> bool:
+    """Whether the file is an earlier output of this kind."""
+    start = read_start(path).decode(errors="replace")
+    if not re.match(_PREAMBLE + _SIGNATURES[kind], start, re.DOTALL):
+        return False
+    # Anybody's notes may begin with "## Results", or go on below a report.
+    return kind != "markdown" or read_bytes(path).strip().splitlines()[-1].startswith(b"Run `run_")
+
+
+class OutputFiles:
+    """The reports and the saved run that were asked for, as a path for each kind."""
+
+    def __init__(
+        self, given: Mapping[str, str | None], start: Path = Path(), *, is_shard: bool = False
+    ) -> None:
+        self._paths = {
+            kind: Path(os.path.normpath(start / Path(path).expanduser()))
+            for kind, path in given.items()
+            if path
+        }
+        self._is_shard = is_shard
+
+    def check(self, *others: Path) -> None:
+        """Raises if writing would destroy a file. `others` are written by somebody else."""
+        seen = {os.path.realpath(each) for each in others}
+        for kind, path in self._paths.items():
+            self._require_replaceable(kind)
+            if (target := os.path.realpath(path)) in seen and not is_stream(path):
+                raise ConfigError("two options name this file; give each its own", file=path)
+            seen.add(target)
+
+    def withdraw(self) -> None:
+        """Stop earlier outputs from speaking for this run, should it be killed or refused."""
+        for kind, path in self._paths.items():
+            with suppress(OSError, ConfigError):
+                if not is_ours(path, kind):
+                    continue
+                if kind == SAVE:
+                    mark_stale(path)
+                else:
+                    os.truncate(path, 0)
+
+    def save(self, verdict: Verdict, *, traces: bool) -> Verdict:
+        """Saves the run, or else returns the verdict with a note on why not."""
+        if (path := self._paths.get(SAVE)) is None:
+            return verdict
+        self._require_replaceable(SAVE)
+        if reason := self._why_not_save(verdict, path):
+            advice = " To replace that file all the same, delete it first." * bool(read_start(path))
+            note = f"The run was not saved to {shown_path(path)}: {reason}.{advice}"
+            return replace(verdict, run=replace(verdict.run, notes=(*verdict.run.notes, note)))
+        save_run(verdict.run, path, traces=traces)
+        unmark_stale(path)
+        return verdict
+
+    def write_reports(self, verdict: Verdict) -> None:
+        for kind in filter(self._paths.__contains__, formats.KINDS):
+            self._write(kind, formats.rendered(kind, verdict))
+
+    def write_error(self, message: str, exit_code: int) -> None:
+        """The JSON report of a run that has no verdict."""
+        if "json" in self._paths:
+            self._write("json", json.dumps(error_report(message, exit_code)).encode())
+
+    def _why_not_save(self, verdict: Verdict, path: Path) -> str | None:
+        if verdict.run.status != "finished":
+            return "it did not finish"
+        if verdict.baseline and verdict.exit_code and holds_run(path, verdict.baseline.id):
+            # A retry of the job would compare the run with its like, and pass.
+            return "the file is its baseline, and the gate blocked it"
+        return why_keep(path, verdict.run, is_shard=self._is_shard)
+
+    def _write(self, kind: str, data: bytes) -> None:
+        self._require_replaceable(kind)  # again, since a test may have made the file meanwhile
+        write_atomically(self._paths[kind], data)
+
+    def _require_replaceable(self, kind: str) -> None:
+        path = self._paths[kind]
+        if read_start(path) and not is_ours(path, kind):
+            raise ConfigError(
+                f"this is not an earlier {_NOUNS[kind]}, so it will not be overwritten; "
+                "name another path, or delete the file",
+                file=path,
+            )
+        if path.is_dir():
+            raise ConfigError("is a folder; name a file", file=path)
