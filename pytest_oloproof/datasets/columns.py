@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 
 from pydantic import Field, model_validator
 
-from pytest_oloproof.datasets.row import Source, find_column, find_source
+from pytest_oloproof.datasets.row import ColumnsByPath, find_column, find_columns_by_path
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.values import column_key
@@ -41,50 +41,50 @@ class DatasetSpec(StrictModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
-    """What the columns of one row mean. A part that the row lacks has an empty source."""
+class ColumnRoles:
+    """What the columns of one row mean. A part that the row lacks has no columns."""
 
-    input: Source
-    expected: Source
-    id: Source
-    group_id: Source
-    metadata: Source
+    input: ColumnsByPath
+    expected: ColumnsByPath
+    id: ColumnsByPath
+    group_id: ColumnsByPath
+    metadata: ColumnsByPath
     others: tuple[str, ...]
 
 
-def lay_out(spec: DatasetSpec, columns: Sequence[str]) -> Layout:
-    mapped = {role: _source(spec, role, columns) for role in ROLES if getattr(spec, role)}
-    free = _without(columns, mapped)
-    sources = {role: _source(spec, role, free) for role in ROLES if role not in mapped}
-    sources["metadata"] = find_source(free, "metadata")
-    layout = Layout(**mapped, **sources, others=_without(free, sources))
-    if not layout.input:
+def assign_roles(spec: DatasetSpec, columns: Sequence[str]) -> ColumnRoles:
+    mapped = {role: _find_role(spec, role, columns) for role in ROLES if getattr(spec, role)}
+    free = _list_unused(columns, mapped)
+    sources = {role: _find_role(spec, role, free) for role in ROLES if role not in mapped}
+    sources["metadata"] = find_columns_by_path(free, "metadata")
+    roles = ColumnRoles(**mapped, **sources, others=_list_unused(free, sources))
+    if not roles.input:
         problem = f"no column is named `{spec.names('input')[0]}`; this row has {listing(columns)}"
         raise ConfigError(f"{problem}. Name the column with `dataset: {{path: …, input: …}}`")
     for role in _LOOKALIKES:
-        if not getattr(layout, role):
-            _refuse_lookalike(spec, role, layout.others)
-    return layout
+        if not getattr(roles, role):
+            _refuse_lookalike(spec, role, roles.others)
+    return roles
 
 
-def _source(spec: DatasetSpec, role: str, columns: Sequence[str]) -> Source:
+def _find_role(spec: DatasetSpec, role: str, columns: Sequence[str]) -> ColumnsByPath:
     names = spec.names(role)
     if isinstance(getattr(spec, role), list):
         return {(name,): column for name in names if (column := find_column(columns, name))}
     if role in {"input", "expected"}:
-        return find_source(columns, names[0])
+        return find_columns_by_path(columns, names[0])
     if role == "id" and "id" not in spec.model_fields_set:
         names = ["id", "case_id"]
     return {(): column} if (column := find_column(columns, *names)) else {}
 
 
-def _without(columns: Sequence[str], sources: dict[str, Source]) -> tuple[str, ...]:
+def _list_unused(columns: Sequence[str], sources: dict[str, ColumnsByPath]) -> tuple[str, ...]:
     used = {column for source in sources.values() for column in source.values()}
     return tuple(column for column in columns if column not in used)
 
 
 def _refuse_lookalike(spec: DatasetSpec, role: str, others: Sequence[str]) -> None:
-    """Read as metadata, a misspelt column would change the verdict without a word."""
+    """A misspelt column would be read as metadata, and silently change the verdict."""
     mapped = getattr(spec, role)
     if not mapped and role in spec.model_fields_set:
         return

@@ -17,14 +17,14 @@ _GAP: Final = re.compile(r"[\s\ufeff]*(?:,\s*)?")
 _SURROGATE: Final = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    value = {sys.intern(key): item for key, item in pairs}  # every row repeats them
+def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = {sys.intern(key): item for key, item in pairs}  # rows share their keys
     if len(value) < len(pairs):
         raise ConfigError("given twice", key=Counter(key for key, _ in pairs).most_common(1)[0][0])
     return value
 
 
-def _number(text: str) -> float | None:
+def _parse_float(text: str) -> float | None:
     if text == "NaN":
         return None  # how Python and pandas write a missing value
     if math.isinf(number := float(text)):
@@ -33,7 +33,7 @@ def _number(text: str) -> float | None:
 
 
 _decode: Final = json.JSONDecoder(
-    object_pairs_hook=_object, parse_float=_number, parse_constant=_number
+    object_pairs_hook=_build_object, parse_float=_parse_float, parse_constant=_parse_float
 ).raw_decode
 
 
@@ -70,7 +70,7 @@ def _check_nesting(value: Any) -> None:
         raise ConfigError(TOO_DEEP)
 
 
-def json_rows(text: str, path: Path) -> tuple[list[Row], bool]:
+def read_json_rows(text: str, path: Path) -> tuple[list[Row], bool]:
     """The rows, and whether they are written as a list."""
     at = len(text) - len(text.lstrip())
     if listed := text.startswith("[", at):

@@ -17,7 +17,7 @@ _BAD: Final = ("bad", "fail", "failed", "no", "false", "0", "0.0")
 def load_labels(path: Path, column: str | None = None) -> dict[str, bool]:
     """Whether each rated case is good. A blank label means that the case was not rated."""
     sheet, ids = read_by_case(path)
-    spellings = _spellings(sheet, column)
+    spellings = _find_label_columns(sheet, column)
     labels: dict[str, bool] = {}
     lines: dict[str, int] = {}
     for case_id, row in zip(ids, sheet.rows, strict=True):
@@ -40,7 +40,7 @@ def load_labels(path: Path, column: str | None = None) -> dict[str, bool]:
     return labels
 
 
-def _spellings(sheet: Sheet, column: str | None) -> set[str]:
+def _find_label_columns(sheet: Sheet, column: str | None) -> set[str]:
     """How the rows spell the one label column."""
     columns = {name for row in sheet.rows for name in row.fields}
     keys = {column_key(column)} if column else _COLUMNS

@@ -7,39 +7,41 @@ from pathlib import Path
 from typing import Final
 
 from pytest_oloproof.datasets.cell import BLANK
-from pytest_oloproof.datasets.columns import ROLES, DatasetSpec, Layout, lay_out
-from pytest_oloproof.datasets.row import Row, gather, identifier
+from pytest_oloproof.datasets.columns import ROLES, ColumnRoles, DatasetSpec, assign_roles
+from pytest_oloproof.datasets.row import Row, gather, read_id
 from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
 from pytest_oloproof.errors import ConfigError, suggestion
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import column_key, digest, plain
 
-__all__ = ["DatasetSpec", "cases_of", "identified", "load_dataset"]
+__all__ = ["DatasetSpec", "identified", "load_dataset", "read_cases"]
 
 _OPENS_JSON: Final = re.compile(r"\s*[{\[]")
 
 
 def load_dataset(spec: DatasetSpec, folder: Path) -> tuple[Case, ...]:
     path = folder / spec.path
-    return cases_of(parse_sheet(read_text(path), path, spec.names("input")), spec)
+    return read_cases(parse_sheet(read_text(path), path, spec.names("input")), spec)
 
 
-def cases_of(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
+def read_cases(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
     """One case for each row, in order."""
-    layouts: dict[tuple[str, ...], Layout] = {}
+    roles_by_columns: dict[tuple[str, ...], ColumnRoles] = {}
     cases = []
     for row in sheet.rows:
         try:
-            if not (layout := layouts.get(columns := tuple(row.fields))):
-                layout = layouts[columns] = lay_out(spec, columns)
-            cases.append(_case(row, layout, sheet))
+            if not (roles := roles_by_columns.get(columns := tuple(row.fields))):
+                roles = roles_by_columns[columns] = assign_roles(spec, columns)
+            cases.append(_read_case(row, roles, sheet))
         except ConfigError as error:
             raise sheet.locate(error, row) from None
-    for layout in layouts.values() if sheet.header else ():
-        _refuse_broken_json(sheet, [*layout.input.values(), *layout.expected.values()])
-    if layouts:
-        _require_mapped(spec, {column for columns in layouts for column in columns}, sheet.path)
+    for roles in roles_by_columns.values() if sheet.header else ():
+        _refuse_broken_json(sheet, [*roles.input.values(), *roles.expected.values()])
+    if roles_by_columns:
+        _require_mapped(
+            spec, {column for columns in roles_by_columns for column in columns}, sheet.path
+        )
     return identified(cases, sheet.path)
 
 
@@ -63,11 +65,11 @@ def identified(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
         result.append(case)
     if not result:
         raise ConfigError("the data set has no cases", file=file)
-    for stem, twins in unnamed.items():
-        if len(twins) > 1:
-            twins.sort(key=lambda index: _rank(result[index]))
+    for stem, repeats in unnamed.items():
+        if len(repeats) > 1:
+            repeats.sort(key=lambda index: _rank_repeat(result[index]))
         name, number = stem, 1
-        for index in twins:
+        for index in repeats:
             while name in written:
                 number += 1
                 name = f"{stem}-{number}"
@@ -75,8 +77,8 @@ def identified(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
     return tuple(result)
 
 
-def _rank(case: Case) -> tuple[str, str]:
-    # Metadata first, so that new ground truth renumbers as few rows as it can.
+def _rank_repeat(case: Case) -> tuple[str, str]:
+    # Rows with one input are sorted by metadata first, so a new ground truth renumbers few of them.
     return digest(plain(case.metadata)), digest(plain(case.expected))
 
 
@@ -91,29 +93,29 @@ def _with_id(case: Case, case_id: str) -> Case:
     )
 
 
-def _case(row: Row, layout: Layout, sheet: Sheet) -> Case:
+def _read_case(row: Row, roles: ColumnRoles, sheet: Sheet) -> Case:
     fields = row.fields
-    if (given := gather(fields, layout.input, keep_blanks=True)) is None:
-        raise ConfigError("this row has no input", key=next(iter(layout.input.values())))
-    expected = gather(fields, layout.expected) if layout.expected else None
-    metadata = gather(fields, layout.metadata) if layout.metadata else None
+    if (given := gather(fields, roles.input, keep_blanks=True)) is None:
+        raise ConfigError("this row has no input", key=next(iter(roles.input.values())))
+    expected = gather(fields, roles.expected) if roles.expected else None
+    metadata = gather(fields, roles.metadata) if roles.metadata else None
     if metadata is None:
         metadata = {}
     elif not isinstance(metadata, dict):
         raise ConfigError('must be an object, such as {"lang": "en"}', key="metadata")
-    if layout.others:
-        others = {name: fields[name] for name in layout.others if fields[name] is not BLANK}
+    if roles.others:
+        others = {name: fields[name] for name in roles.others if fields[name] is not BLANK}
         if twice := others.keys() & metadata.keys():
             raise ConfigError("given both as a column and in `metadata`", key=min(twice))
         metadata = metadata | others
     if sheet.header or sheet.tree:
         given, metadata = plain(given), plain(metadata)
         expected = plain(expected) if sheet.tree else expected
-    group = identifier(fields[layout.group_id[()]], "group_id") if layout.group_id else None
+    group = read_id(fields[roles.group_id[()]], "group_id") if roles.group_id else None
     return Case(
         input=given,
         expected=expected,
-        id=identifier(fields[layout.id[()]], "id") if layout.id else "",
+        id=read_id(fields[roles.id[()]], "id") if roles.id else "",
         group_id=group or None,
         metadata=metadata,
         line=row.line,

@@ -6,7 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Final
 
-from pytest_oloproof.datasets.row import Source, find_column, find_source, gather, identifier
+from pytest_oloproof.datasets.row import (
+    ColumnsByPath,
+    find_column,
+    find_columns_by_path,
+    gather,
+    read_id,
+)
 from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.files.text import read_text
@@ -19,7 +25,7 @@ _ID_COLUMNS: Final = ("case_id", "id")
 def load_recorded(path: Path) -> dict[str, list[Any]]:
     """Each case's outputs in the order of their replicates, with ABSENT for a gap."""
     sheet, ids = read_by_case(path)
-    columns_of = cache(_columns)
+    columns_of = cache(_find_columns)
     names = {column for row in sheet.rows for column in row.fields}
     wrapped = any(column_key(name.partition(".")[0]) == "output" for name in names)
     found: dict[str, dict[int, Any]] = defaultdict(dict)
@@ -27,7 +33,7 @@ def load_recorded(path: Path) -> dict[str, list[Any]]:
     for case_id, row in zip(ids, sheet.rows, strict=True):
         try:
             numbered, output, own = columns_of(tuple(row.fields))
-            replicate = _replicate(row.fields[numbered]) if numbered else 0
+            replicate = _parse_replicate(row.fields[numbered]) if numbered else 0
         except ConfigError as error:
             raise sheet.locate(error, row) from None
         if first := lines.get((case_id, replicate)):
@@ -60,7 +66,7 @@ def read_by_case(path: Path) -> tuple[Sheet, list[str]]:
     for row in sheet.rows:
         try:
             column = id_column(tuple(row.fields))
-            if not column or not (case_id := identifier(row.fields[column], column)):
+            if not column or not (case_id := read_id(row.fields[column], column)):
                 raise ConfigError(f"this row has no `id`; its columns are {listing(row.fields)}")
         except ConfigError as error:
             raise sheet.locate(error, row) from None
@@ -68,15 +74,15 @@ def read_by_case(path: Path) -> tuple[Sheet, list[str]]:
     return sheet, ids
 
 
-def _columns(columns: tuple[str, ...]) -> tuple[str | None, Source, Source]:
-    """The `replicate` column, the source of `output`, and that of the output's own fields."""
+def _find_columns(columns: tuple[str, ...]) -> tuple[str | None, ColumnsByPath, ColumnsByPath]:
+    """The `replicate` column, the `output` columns, and all that could be an output's fields."""
     numbered = find_column(columns, "replicate")
     keys = {numbered, find_column(columns, *_ID_COLUMNS)}
-    own: Source = {(column,): column for column in columns if column not in keys}
-    return numbered, find_source(columns, "output"), own
+    own: ColumnsByPath = {(column,): column for column in columns if column not in keys}
+    return numbered, find_columns_by_path(columns, "output"), own
 
 
-def _replicate(value: Any) -> int:
+def _parse_replicate(value: Any) -> int:
     match = re.fullmatch(r"([0-9]{1,9})(\.0+)?", str(value))
     if not match or int(match[1]) > MAX_REPLICATE:
         raise ConfigError(f"must be a whole number from 0 to {MAX_REPLICATE:,}", key="replicate")

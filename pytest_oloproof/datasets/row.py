@@ -11,11 +11,13 @@ from pytest_oloproof.files.text import MAX_NESTING, TOO_DEEP
 from pytest_oloproof.model.values import column_key
 
 # Where a value is written: the column of each part of it, by path. The path () is the whole value.
-Source = dict[tuple[str, ...], str]
+ColumnsByPath = dict[tuple[str, ...], str]
 
 
 @dataclass(slots=True)
 class Row:
+    """One row of a file: its values by column, and where it is written."""
+
     fields: dict[str, Any]
     line: int
     start: int  # offsets in the file's text
@@ -33,9 +35,9 @@ def find_column(columns: Iterable[str], *names: str) -> str | None:
     return None
 
 
-def find_source(columns: Iterable[str], name: str) -> Source:
+def find_columns_by_path(columns: Iterable[str], name: str) -> ColumnsByPath:
     """The column `name`, or the columns `name.a`, `name.b.c` that hold its parts."""
-    source: Source = {(): whole} if (whole := find_column(columns, name)) else {}
+    source: ColumnsByPath = {(): whole} if (whole := find_column(columns, name)) else {}
     for column in columns:
         head, *path = (step.strip() for step in column.split("."))
         if path and all(path) and column_key(head) == column_key(name):
@@ -50,7 +52,7 @@ def find_source(columns: Iterable[str], name: str) -> Source:
     return source
 
 
-def gather(fields: Mapping[str, Any], source: Source, keep_blanks: bool = False) -> Any:
+def gather(fields: Mapping[str, Any], source: ColumnsByPath, keep_blanks: bool = False) -> Any:
     """The value that these columns hold, or None if they are all blank."""
     if () in source:
         value = fields[source[()]]
@@ -67,7 +69,7 @@ def gather(fields: Mapping[str, Any], source: Source, keep_blanks: bool = False)
     return whole
 
 
-def identifier(value: Any, column: str) -> str:
+def read_id(value: Any, column: str) -> str:
     """An id as text, which is empty if there is none."""
     if type(value) is not str:
         if isinstance(value, dict | list):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pytest_oloproof.datasets.json_rows import json_rows
+from pytest_oloproof.datasets.json_rows import read_json_rows
 from pytest_oloproof.datasets.row import Row
-from pytest_oloproof.datasets.table import Header, table_rows
+from pytest_oloproof.datasets.table import Header, read_table
 from pytest_oloproof.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
+    """A file's text and its rows, with what an edit must know of its format."""
+
     path: Path
     text: str
     rows: list[Row]
@@ -32,9 +34,9 @@ def parse_sheet(text: str, path: Path, names: Sequence[str]) -> Sheet:
     """A table's header is known by a column that has one of `names`."""
     suffix = path.suffix.lower()
     if suffix in {".jsonl", ".ndjson", ".json"}:
-        return Sheet(path, text, *json_rows(text, path))
+        return Sheet(path, text, *read_json_rows(text, path))
     if suffix in {".csv", ".tsv"}:
-        rows, header = table_rows(text, path, names)
+        rows, header = read_table(text, path, names)
         return Sheet(path, text, rows, header=header)
     if suffix not in {".yaml", ".yml"}:
         raise ConfigError("the name must end in .jsonl, .json, .yaml, .csv or .tsv", file=path)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from pytest_oloproof.datasets.sheet import Sheet
-from pytest_oloproof.datasets.table import Header, cell_text, split_cells
+from pytest_oloproof.datasets.table import Header, format_cell, split_cells
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.yaml_tree import Node
 
@@ -26,7 +26,7 @@ class Splice(NamedTuple):
     text: str = ""
 
 
-def spliced(original: bytes, splices: Iterable[Splice]) -> bytes:
+def apply_splices(original: bytes, splices: Iterable[Splice]) -> bytes:
     """The file after the splices, whose offsets count neither a BOM nor the CR of a CRLF."""
     text = original.decode("utf-8-sig")
     newline = first[0] if (first := re.search(r"\r\n?|\n", text)) else "\n"
@@ -39,43 +39,50 @@ def spliced(original: bytes, splices: Iterable[Splice]) -> bytes:
     return "".join([*pieces, text[done:]]).encode(encoding)
 
 
-def updating(sheet: Sheet, changes: Mapping[int, Fields]) -> Iterator[Splice]:
+def update_rows(sheet: Sheet, changes: Mapping[int, Fields]) -> Iterator[Splice]:
     """Give new values to some columns of the rows at these indexes."""
-    nodes = _yaml_rows(sheet)
+    nodes = _list_yaml_rows(sheet)
     for index, fields in changes.items():
         row = sheet.rows[index]
         old = sheet.text[row.start : row.end]
         if sheet.tree:
-            yield from _yaml_entries(sheet.text, nodes[index], fields)
+            yield from _update_yaml_entries(sheet.text, nodes[index], fields)
         elif sheet.header:
-            record = _record(sheet.header, fields, next(split_cells(old, sheet.header.delimiter)))
+            record = _format_record(
+                sheet.header, fields, next(split_cells(old, sheet.header.delimiter))
+            )
             yield Splice(row.start, row.start + len(old.removesuffix("\n")), record)
         else:
-            yield Splice(row.start, row.end, _json_like(old, {**row.fields, **fields}))
+            yield Splice(row.start, row.end, _format_json_like(old, {**row.fields, **fields}))
 
 
-def appending(sheet: Sheet, rows: Sequence[Fields]) -> Iterator[Splice]:
+def append_rows(sheet: Sheet, rows: Sequence[Fields]) -> Iterator[Splice]:
     text, last = sheet.text, sheet.rows[-1]
     at = last.end
     if sheet.bracketed:
         margin = text[text.rfind("\n", 0, last.start) + 1 : last.start]
         separator = ", " if margin.strip() else f",\n{margin}"
         model = text[last.start : last.end]
-        new = [separator + (_flow(row) if sheet.tree else _json_like(model, row)) for row in rows]
+        new = [
+            separator + (_format_yaml(row) if sheet.tree else _format_json_like(model, row))
+            for row in rows
+        ]
     elif sheet.header:
         at -= text.endswith("\n", 0, at)
-        new = ["\n" + _record(sheet.header, row, []) for row in rows]
+        new = ["\n" + _format_record(sheet.header, row, []) for row in rows]
     elif sheet.tree:
-        at, dash = _line_end(text, at), _dash_line(text, last.start)
+        at, dash = _find_line_end(text, at), _find_dash_line(text, last.start)
         margin = text[dash : text.index("-", dash)]
-        new = [f"\n{margin}- " + f"\n{margin}  ".join(map(_entry, row.items())) for row in rows]
+        new = [
+            f"\n{margin}- " + f"\n{margin}  ".join(map(_format_entry, row.items())) for row in rows
+        ]
     else:
-        at = _line_end(text, at)
-        new = ["\n" + _json_like("", row) for row in rows]
+        at = _find_line_end(text, at)
+        new = ["\n" + _format_json_like("", row) for row in rows]
     yield Splice(at, at, "".join(new))
 
 
-def removing(sheet: Sheet, indexes: set[int]) -> Iterator[Splice]:
+def remove_rows(sheet: Sheet, indexes: set[int]) -> Iterator[Splice]:
     text, rows = sheet.text, sheet.rows
     last_kept = max(set(range(len(rows))) - indexes, default=-1)
     for index in indexes:
@@ -85,17 +92,17 @@ def removing(sheet: Sheet, indexes: set[int]) -> Iterator[Splice]:
         elif sheet.bracketed:
             end = rows[index + 1].start if index + 1 < len(rows) else end
         elif sheet.tree:
-            start, end = _dash_line(text, start), _line_end(text, end) + 1
-        elif not sheet.header and not text[end : _line_end(text, end)].strip(" \t,"):
-            end = _line_end(text, end) + 1
+            start, end = _find_dash_line(text, start), _find_line_end(text, end) + 1
+        elif not sheet.header and not text[end : _find_line_end(text, end)].strip(" \t,"):
+            end = _find_line_end(text, end) + 1
         yield Splice(start, end)
 
 
-def _record(header: Header, fields: Fields, cells: list[str]) -> str:
+def _format_record(header: Header, fields: Fields, cells: list[str]) -> str:
     cells = cells + [""] * (len(header.columns) - len(cells))
     for column, value in fields.items():
         if column in header.columns:
-            cells[header.columns.index(column)] = cell_text(value)
+            cells[header.columns.index(column)] = format_cell(value)
         elif value is not None:
             raise ConfigError(f"the file has no column `{column}`: add one to its header")
     record = io.StringIO()
@@ -103,7 +110,7 @@ def _record(header: Header, fields: Fields, cells: list[str]) -> str:
     return record.getvalue().removesuffix("\n")
 
 
-def _json_like(model: str, fields: Fields) -> str:
+def _format_json_like(model: str, fields: Fields) -> str:
     """The row as JSON, indented as `model` is."""
     lines = model.split("\n")
     if len(lines) == 1:
@@ -113,40 +120,43 @@ def _json_like(model: str, fields: Fields) -> str:
     return text.replace("\n", f"\n{outer}")
 
 
-def _yaml_rows(sheet: Sheet) -> list[Node]:
+def _list_yaml_rows(sheet: Sheet) -> list[Node]:
     children = sheet.tree.children if sheet.tree else None
     return [node for node in (children or {}).values() if node.value is not None]
 
 
-def _yaml_entries(text: str, row: Node, fields: Fields) -> Iterator[Splice]:
+def _update_yaml_entries(text: str, row: Node, fields: Fields) -> Iterator[Splice]:
     """Replace single entries, so that the row keeps its comments."""
     entries = row.children or {}
     first, last = next(iter(entries.values())), next(reversed(entries.values()))
     if first.start < row.start:
         raise ConfigError("this row is an alias of another: write it out first")
     for column, value in fields.items():
-        new = _entry((column, value))
+        new = _format_entry((column, value))
         if entry := entries.get(column):
-            yield Splice(entry.start, _trimmed(text, entry.end), new)
+            yield Splice(entry.start, _trim_end(text, entry.end), new)
         elif row.flow:
             yield Splice(last.end, last.end, f", {new}")
         else:
-            at, margin = _line_end(text, last.end), first.start - text.rfind("\n", 0, first.start)
+            at, margin = (
+                _find_line_end(text, last.end),
+                first.start - text.rfind("\n", 0, first.start),
+            )
             yield Splice(at, at, "\n".ljust(margin) + new)
 
 
-def _entry(item: tuple[str, Any]) -> str:
+def _format_entry(item: tuple[str, Any]) -> str:
     key, value = item
-    return f"{key if key.isidentifier() else _flow(key)}: {_flow(value)}"
+    return f"{key if key.isidentifier() else _format_yaml(key)}: {_format_yaml(value)}"
 
 
-def _flow(value: Any) -> str:
-    """JSON is YAML, but for a few characters that YAML wants escaped."""
+def _format_yaml(value: Any) -> str:
+    """The value as JSON, which is also YAML once a few more characters are escaped."""
     text = json.dumps(value, ensure_ascii=False)
     return _NOT_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def _dash_line(text: str, row_start: int) -> int:
+def _find_dash_line(text: str, row_start: int) -> int:
     """The start of the line with a YAML row's `-`, which may stand above the row."""
     start = text.rfind("\n", 0, row_start) + 1
     while start and not text[start:row_start].lstrip(" ").startswith("-"):
@@ -154,13 +164,13 @@ def _dash_line(text: str, row_start: int) -> int:
     return start
 
 
-def _trimmed(text: str, end: int) -> int:
-    """The span of a YAML block of text takes in the empty lines after it."""
+def _trim_end(text: str, end: int) -> int:
+    """The end of a span, less the empty lines that YAML counts into a block of text."""
     while text[end - 1] in " \n":
         end -= 1
     return end
 
 
-def _line_end(text: str, end: int) -> int:
-    found = text.find("\n", _trimmed(text, end))
+def _find_line_end(text: str, end: int) -> int:
+    found = text.find("\n", _trim_end(text, end))
     return len(text) if found < 0 else found

@@ -24,22 +24,24 @@ _FORMULA: Final = re.compile(r"[=@]|[-+](?![0-9.]+\Z)")
 
 @dataclass(frozen=True, slots=True)
 class Header:
+    """The line of a CSV or TSV file that names its columns."""
+
     columns: tuple[str, ...]  # an unnamed column is ""
     delimiter: str
     line: int
 
 
-def table_rows(text: str, path: Path, names: Sequence[str]) -> tuple[list[Row], Header]:
+def read_table(text: str, path: Path, names: Sequence[str]) -> tuple[list[Row], Header]:
     """The rows under the first line that has a column with one of these names."""
-    # The limit is the whole process's, so it is never lowered.
+    # The csv module's limit holds for the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    header = _header(text, path, names)
+    header = _find_header(text, path, names)
     columns = header.columns
     named = [(index, column) for index, column in enumerate(columns) if column]
-    # Nothing is lost with an unnamed first column, which is how pandas writes row numbers.
+    # An unnamed first column is ignored, since pandas writes its row numbers there.
     unnamed = [index for index, column in enumerate(columns) if index and not column]
     rows = []
-    for cells, line, start, end in _records(text, path, header):
+    for cells, line, start, end in _read_records(text, path, header):
         if not any(cells) or (named[1:] and (cells[0].lstrip("\ufeff"), *cells[1:]) == columns):
             continue  # an empty row, or the header again where files were joined
         problem = None
@@ -53,7 +55,7 @@ def table_rows(text: str, path: Path, names: Sequence[str]) -> tuple[list[Row], 
         try:
             if problem:
                 raise ConfigError(problem)
-            rows.append(Row({name: _value(cells[at]) for at, name in named}, line, start, end))
+            rows.append(Row({name: _parse_cell(cells[at]) for at, name in named}, line, start, end))
         except ConfigError as error:
             raise ConfigError(error.problem, file=path, line=line, key=error.key) from None
     return rows, header
@@ -63,16 +65,16 @@ def split_cells(text: str, delimiter: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
 
 
-def cell_text(value: Any) -> str:
+def format_cell(value: Any) -> str:
     """The cell for a value. A space in front keeps a spreadsheet from running it as a formula."""
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
-    text = unpadded(re.sub(r"\r\n?", "\n", value))
+    text = strip_padding(re.sub(r"\r\n?", "\n", value))
     return f" {text}" if _FORMULA.match(text) else text
 
 
-def unpadded(cell: str) -> str:
-    """Text of several lines may be code, so it keeps its indentation."""
+def strip_padding(cell: str) -> str:
+    """The cell without outer spaces. Text of several lines may be code, and keeps them."""
     if "\n" not in cell:
         return cell.strip()
     if cell[0] == " " and _FORMULA.match(cell, 1):
@@ -80,7 +82,7 @@ def unpadded(cell: str) -> str:
     return "" if cell.isspace() else cell
 
 
-def _value(cell: str) -> Any:
+def _parse_cell(cell: str) -> Any:
     if not cell:
         return BLANK
     if (text := cell.strip())[0] in "{[":
@@ -93,7 +95,7 @@ def _value(cell: str) -> Any:
     return Cell(cell)
 
 
-def _header(text: str, path: Path, names: Sequence[str]) -> Header:
+def _find_header(text: str, path: Path, names: Sequence[str]) -> Header:
     declared = re.match(r'"?sep=(.)', text, re.IGNORECASE)
     delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     candidates = []
@@ -124,7 +126,9 @@ def _is_among(column: str, keys: Collection[str]) -> bool:
     return column_key(column) in keys or column_key(re.split(r"\.\w", column)[0]) in keys
 
 
-def _records(text: str, path: Path, header: Header) -> Iterator[tuple[list[str], int, int, int]]:
+def _read_records(
+    text: str, path: Path, header: Header
+) -> Iterator[tuple[list[str], int, int, int]]:
     """The cells, line and span of each record after the header."""
     start = end = 0
     line = header.line
@@ -142,7 +146,7 @@ def _records(text: str, path: Path, header: Header) -> Iterator[tuple[list[str],
     try:
         for cells in reader:
             if line > header.line:
-                yield [unpadded(cell) for cell in cells], line, start, end
+                yield [strip_padding(cell) for cell in cells], line, start, end
             line, start = header.line + reader.line_num, end
     except csv.Error:
         problem = 'a quote is not closed where its cell ends; inside quotes, write " as ""'

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from pytest_oloproof.errors import NOT_OURS, ConfigError, suggestion
 from pytest_oloproof.files.text import read_text
-from pytest_oloproof.files.yaml_tree import Node, parse_yaml, shown_key
+from pytest_oloproof.files.yaml_tree import Node, format_key, parse_yaml
 from pytest_oloproof.model.values import ABSENT
 
 Location = tuple[str | int, ...]
@@ -18,6 +18,8 @@ M = TypeVar("M", bound=BaseModel)
 
 @dataclass(frozen=True, slots=True)
 class Document:
+    """The data of a suite file, a policy or a marker, and the line of each key in it."""
+
     path: Path
     data: dict[str, Any]
     _root: Node
@@ -45,7 +47,7 @@ class Document:
                 break
             node = node.children[step]
         line = None if node is self._root and self.path.suffix != ".py" else node.line
-        key = ".".join(map(shown_key, location))
+        key = ".".join(map(format_key, location))
         return ConfigError(problem, file=self.path, line=line, key=key or None)
 
     def validate(
@@ -62,14 +64,14 @@ class Document:
         if data is ABSENT:
             data = self.data
             for step in at:
-                data = _inside(data, step)
+                data = _step_into(data, step)
         try:
             return model.model_validate(None if data is ABSENT else data)
         except ValidationError as failure:
             errors = failure.errors(include_url=False)
         # A misspelt key also makes the right one missing, so it is reported first.
         error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
-        location = _written(error["loc"], data, keep_last=error["type"] == "missing")
+        location = _drop_union_steps(error["loc"], data, keep_last=error["type"] == "missing")
         problem = error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden":
             key = str(error["loc"][-1])
@@ -79,50 +81,53 @@ class Document:
                 if isinstance(unsupported, Mapping) and unsupported[name]:
                     problem += f"; {unsupported[name]}"
             else:
-                choices = _keys(model, error["loc"][:-1])
+                choices = _list_keys(model, error["loc"][:-1])
                 problem = f"unknown key; {suggestion(key.lower(), choices)}"
         raise self.error(at + location, problem)
 
 
-def _inside(data: Any, step: str | int) -> Any:
+def _step_into(data: Any, step: str | int) -> Any:
     if isinstance(data, list):
         data = dict(enumerate(data))
     return data.get(step, ABSENT) if isinstance(data, Mapping) else ABSENT
 
 
-def _written(location: Location, data: Any, keep_last: bool) -> Location:
+def _drop_union_steps(location: Location, data: Any, keep_last: bool) -> Location:
     """Pydantic's location without the steps that name a member of a union."""
     steps = []
     for step in location[:-1] if keep_last else location:
-        if (inner := _inside(data, step)) is not ABSENT:
+        if (inner := _step_into(data, step)) is not ABSENT:
             steps.append(step)
             data = inner
     return (*steps, *location[-1:]) if keep_last else tuple(steps)
 
 
-def _keys(model: type[BaseModel], location: Location) -> set[str]:
+def _list_keys(model: type[BaseModel], location: Location) -> set[str]:
     """The keys of the nested model at pydantic's location."""
     models = [model]
     for step in location:
-        if fields := [_fields(each)[step] for each in models if step in _fields(each)]:
-            models = [inner for annotation in fields for inner in _models(annotation)]
+        if fields := [_map_fields(each)[step] for each in models if step in _map_fields(each)]:
+            models = [inner for annotation in fields for inner in _find_models(annotation)]
         else:
-            models = [each for each in models if step in _tags(each)] or models
-    return {str(key) for each in models for key in _fields(each)}
+            models = [each for each in models if step in _list_tags(each)] or models
+    return {str(key) for each in models for key in _map_fields(each)}
 
 
-def _fields(model: type[BaseModel]) -> dict[str | int, Any]:
+def _map_fields(model: type[BaseModel]) -> dict[str | int, Any]:
     return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
 
 
-def _tags(model: type[BaseModel]) -> list[Any]:
+def _list_tags(model: type[BaseModel]) -> list[Any]:
     """What may name the model in a union: its class, or the value of a literal field."""
-    return [model.__name__, *(tag for field in _fields(model).values() for tag in get_args(field))]
+    return [
+        model.__name__,
+        *(tag for field in _map_fields(model).values() for tag in get_args(field)),
+    ]
 
 
-def _models(annotation: Any) -> Iterator[type[BaseModel]]:
+def _find_models(annotation: Any) -> Iterator[type[BaseModel]]:
     if arguments := get_args(annotation):
         for argument in arguments:
-            yield from _models(argument)
+            yield from _find_models(argument)
     elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation

@@ -4,7 +4,9 @@ from pydantic import BaseModel, ConfigDict
 
 
 class StrictModel(BaseModel):
-    # Building a validator takes milliseconds, so each waits until a file needs it.
+    """Frozen settings that refuse unknown keys, and whose errors quote no value."""
+
+    # Building a validator takes milliseconds, so a model builds its own on first use.
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

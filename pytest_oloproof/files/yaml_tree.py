@@ -27,11 +27,11 @@ _NUMBER: Final = re.compile(
     r"|[-+]?(?=.*[.eE])(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 )
 _TAGS: Final = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|map|seq)")
-# YAML 1.1 ends a line at these, unlike any editor. Noncharacters stand in for them meanwhile.
+# YAML 1.1 ends a line at these characters, unlike any editor, so the parser is given stand-ins.
 _BREAKS, _STAND_INS = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
 
 
-class _Spelled(float):
+class _WrittenNumber(float):
     """A number that is still `1.10` where text is wanted."""
 
     text: str
@@ -56,7 +56,7 @@ class Node:
 
 def parse_yaml(text: str, path: Path) -> Node:
     try:
-        return _Builder(text, path).document()
+        return _TreeBuilder(text, path).read_document()
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes lines and tags, which may hold a credential.
         problem = "not valid YAML: " + re.sub(r" '!.*'", "", str(error.problem))
@@ -73,28 +73,30 @@ def parse_yaml(text: str, path: Path) -> Node:
     raise ConfigError(problem, file=path, line=line)
 
 
-def shown_key(key: str | int) -> str:
+def format_key(key: str | int) -> str:
     """`Authorization:Bearer x`, with no space after the colon, is all one key: cut it short."""
     return re.sub(r"(?s)([:=]|(?i:bearer|basic) ).+", r"\1…", str(key))
 
 
-class _Builder:
+class _TreeBuilder:
+    """Turns the parser's events into nodes, and stops at the limits on size and depth."""
+
     def __init__(self, text: str, path: Path) -> None:
-        self.masked = any(character in text for character in _BREAKS)
-        if self.masked:
+        self.has_stand_ins = any(character in text for character in _BREAKS)
+        if self.has_stand_ins:
             text = text.translate(str.maketrans(_BREAKS, _STAND_INS))
         self.next_event: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text).get_event
         self.path = path
         self.anchors: dict[str, Node] = {}
         self.aliased = self.row_start = self.row_values = 0
 
-    def document(self) -> Node:
+    def read_document(self) -> Node:
         self.next_event()
         root = Node(None, 1, 0, 0)
         while isinstance(self.next_event(), yaml.DocumentStartEvent):
             event = self.next_event()
             self.row_start = event.start_mark.index
-            node = self.node(event, depth=0)
+            node = self.read_node(event, depth=0)
             if node.value is not None:
                 if root.value is not None:
                     raise self.error("a second YAML document starts here: remove the `---`", node)
@@ -105,7 +107,7 @@ class _Builder:
     def error(self, problem: str, node: Node, key: str | None = None) -> ConfigError:
         return ConfigError(problem, file=self.path, line=node.line, key=key)
 
-    def node(self, event: Any, depth: int) -> Node:
+    def read_node(self, event: Any, depth: int) -> Node:
         node = Node(None, event.start_mark.line + 1, event.start_mark.index, event.end_mark.index)
         if depth == 1:
             self.row_start, self.row_values = node.start, 0
@@ -115,26 +117,26 @@ class _Builder:
         if node.end - self.row_start > MAX_ROW_CHARACTERS:
             raise self.error(TOO_LONG, node)
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(str(event.anchor), node, depth)
+            return self.read_alias(str(event.anchor), node, depth)
         if event.tag and not _TAGS.fullmatch(event.tag):
             raise self.error("YAML tags are not supported: quote text that starts with `!`", node)
         if isinstance(event, yaml.ScalarEvent):
-            text = self.text(event)
+            text = self.read_text(event)
             typed = not event.tag.endswith(("!", "str")) if event.tag else not event.style
-            node.value, node.size = _scalar(text) if typed else text, 1 + len(text) // 100
+            node.value, node.size = _parse_scalar(text) if typed else text, 1 + len(text) // 100
         elif depth > MAX_NESTING:
             raise self.error(TOO_DEEP, node)
         else:
-            self.fill(node, event, depth)
+            self.read_children(node, event, depth)
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
 
-    def text(self, event: Any) -> str:
+    def read_text(self, event: Any) -> str:
         text: str = event.value
-        return text.translate(str.maketrans(_STAND_INS, _BREAKS)) if self.masked else text
+        return text.translate(str.maketrans(_STAND_INS, _BREAKS)) if self.has_stand_ins else text
 
-    def alias(self, anchor: str, place: Node, depth: int) -> Node:
+    def read_alias(self, anchor: str, place: Node, depth: int) -> Node:
         if not (target := self.anchors.get(anchor)):
             raise self.error("this alias has no anchor: quote text that starts with `*`", place)
         self.aliased += target.size
@@ -145,23 +147,23 @@ class _Builder:
             raise self.error(TOO_DEEP, place)
         return replace(target, line=place.line, start=place.start, end=place.end)
 
-    def fill(self, node: Node, opening: Any, depth: int) -> None:
+    def read_children(self, node: Node, opening: Any, depth: int) -> None:
         is_list = isinstance(opening, yaml.SequenceStartEvent)
         children: dict[str | int, Node] = {}
         merges = False
         node.children, node.flow, node.height = children, bool(opening.flow_style), 1
         while not isinstance(event := self.next_event(), yaml.CollectionEndEvent):
-            child = self.node(event, depth + 1)
+            child = self.read_node(event, depth + 1)
             key: str | int = len(children)
             if not is_list:
                 if not isinstance(event, yaml.ScalarEvent):
                     raise self.error("a key must be text: quote text that starts with `{`", child)
-                key, written = self.text(event), child
+                key, written = self.read_text(event), child
                 merges |= key == "<<" and not event.style
                 if key in children:
                     problem = f"given twice, on lines {children[key].line} and {written.line}"
-                    raise self.error(problem, written, shown_key(key))
-                child = self.node(self.next_event(), depth + 1)
+                    raise self.error(problem, written, format_key(key))
+                child = self.read_node(self.next_event(), depth + 1)
                 child.line, child.start = written.line, written.start
                 node.size += written.size - 1
             children[key] = child
@@ -179,13 +181,13 @@ class _Builder:
                 values.update({key: item for key, item in defaults.items() if key not in values})
 
 
-def _scalar(text: str) -> Any:
+def _parse_scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if not (match := _NUMBER.fullmatch(text)):
         return text
     if match["integer"]:
         return int(text)
-    number = _Spelled(text)
+    number = _WrittenNumber(text)
     number.text = text
     return number if math.isfinite(number) else text

@@ -126,9 +126,9 @@ def test_the_data_set_stays_loadable(save):
 
 
 def test_a_save_by_an_editor_is_not_overwritten(save, monkeypatch):
-    path, spliced = save("a.csv", "id,input\na,x"), editing.spliced
+    path, apply_splices = save("a.csv", "id,input\na,x"), editing.apply_splices
     monkeypatch.setattr(
-        editing, "spliced", lambda *args: save("a.csv", "id,input\na,mine") and spliced(*args)
+        editing, "apply_splices", lambda *args: save("a.csv", "id,input\na,mine") and apply_splices(*args)
     )
     with pytest.raises(ConfigError, match="another program saved"):
         update_cases(DatasetSpec(path="a.csv"), path.parent, {"a": {"input": "y"}})
