@@ -9,20 +9,20 @@ import tempfile
 from pathlib import Path
 from typing import Any, TextIO
 
-from pytest_oloproof.calls.failures import format_error
+from pytest_oloproof.calls.failures import as_output, format_error
 from pytest_oloproof.calls.loop import run_sync
 from pytest_oloproof.config.suite_file import SuiteFile
 from pytest_oloproof.config.system_spec import described_system
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.files.document import Document
-from pytest_oloproof.model.values import compact, plain
+from pytest_oloproof.model.values import compact
 
 _IMPORT_S = 120
 
 
-def output_for(suite_file: Path, given: Any) -> Any:
-    # Not a pipe, which a child of the system could hold open.
+def call_system(suite_file: Path, given: Any) -> Any:
+    # The reply goes to a file, since a child of the system could hold a pipe open.
     with tempfile.TemporaryFile() as reply:
         call = subprocess.run(
             [sys.executable, "-P", "-m", __name__, suite_file],
@@ -44,18 +44,19 @@ def output_for(suite_file: Path, given: Any) -> Any:
     return answer["output"]
 
 
-def _answer(suite_file: Path, given: Any, reply: TextIO) -> str:
-    secrets = Secrets([])
+def _call_in_this_process(suite_file: Path, given: Any, reply: TextIO) -> str:
+    secrets = Secrets()
+    secrets.add_folder(suite_file.parent)
     try:
         # This watchdog needs no GIL, so it also ends a call that is stuck in C.
         faulthandler.dump_traceback_later(_IMPORT_S, exit=True, file=reply)
         spec = Document.read(suite_file).validate(SuiteFile).system
         system = described_system(spec, suite_file.parent)
-        secrets = Secrets(system.secrets)
+        secrets.add(system.secrets)
         if system.call is None:
             raise ConfigError("its outputs are recorded, so it cannot be asked", key="system")
         faulthandler.dump_traceback_later(system.timeout_s, exit=True, file=reply)
-        return secrets.safe_json({"output": plain(run_sync(system.call(given)))})
+        return secrets.safe_json({"output": as_output(run_sync(system.call(given)))})
     except OloproofError as error:
         return secrets.safe_json({"error": str(error)})
     except BaseException as error:
@@ -65,5 +66,5 @@ def _answer(suite_file: Path, given: Any, reply: TextIO) -> str:
 if __name__ == "__main__":
     with os.fdopen(os.dup(1), "w") as private:
         os.dup2(2, 1)  # what the system prints is no part of the reply
-        private.write(_answer(Path(sys.argv[1]), json.load(sys.stdin), private))
+        private.write(_call_in_this_process(Path(sys.argv[1]), json.load(sys.stdin), private))
     os._exit(0)  # without waiting for the system's threads

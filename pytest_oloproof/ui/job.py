@@ -1,7 +1,7 @@
 """A run that outlives the page and the server.
 
-Run as a module, this watches over one command. All that is known of it is in files: a lock that
-is held while it lives, its output, and its exit code.
+Run as a module, this watches over one pytest command. The command's state is kept in files: a lock
+that is held while it runs, its output, and its exit code.
 """
 
 import os
@@ -21,12 +21,12 @@ from pytest_oloproof.model.values import compact
 from pytest_oloproof.store.presence import lock
 from pytest_oloproof.store.project import Project
 
-Cases = dict[str, list[str]]  # ids, by suite
+CaseIds = dict[str, list[str]]  # by suite
 
 _TAIL_BYTES = 32_000
 
 
-def start(project: Project, like: Run | None, cases: Cases | None, *, afresh: bool) -> None:
+def start(project: Project, like: Run | None, cases: CaseIds | None, *, afresh: bool) -> None:
     """Run the suite file, or else the suites, policy and baseline of an earlier run."""
     if cases is not None and not any(cases.values()):
         raise OloproofError("No case is picked.")
@@ -39,7 +39,7 @@ def start(project: Project, like: Run | None, cases: Cases | None, *, afresh: bo
     if like and like.baseline_id and project.runs.has(like.baseline_id):
         command.append(f"--oloproof-baseline={like.baseline_id}")
     command += ["--oloproof-refresh"] * afresh
-    command += [f"--oloproof-cases={_file(Path(), 'cases')}"] * bool(cases)
+    command += [f"--oloproof-cases={_locate(Path(), 'cases')}"] * bool(cases)
     private_folder(project.folder)
     launcher = subprocess.run(
         [sys.executable, "-P", "-m", __name__, "launch", *command],
@@ -52,17 +52,17 @@ def start(project: Project, like: Run | None, cases: Cases | None, *, afresh: bo
 
 def stop(folder: Path) -> None:
     if _is_going(folder):
-        _file(folder, "stop").touch()
+        _locate(folder, "stop").touch()
 
 
-def progress(folder: Path) -> dict[str, Any]:
-    if not _file(folder, "log").exists():
+def read_progress(folder: Path) -> dict[str, Any]:
+    if not _locate(folder, "log").exists():
         return {}
     going = _is_going(folder)
-    with _file(folder, "log").open("rb") as log:
+    with _locate(folder, "log").open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
         tail = log.read().decode(errors="replace")
-    code = _file(folder, "exit").read_text()
+    code = _locate(folder, "exit").read_text()
     return {
         "going": going,
         "percent": int(["0", *re.findall(r"\[ *(\d+)%\]", tail)][-1]),
@@ -72,18 +72,18 @@ def progress(folder: Path) -> dict[str, Any]:
     }
 
 
-def _file(folder: Path, kind: str) -> Path:
+def _locate(folder: Path, kind: str) -> Path:
     return folder / ".oloproof" / f"pytest.job-{kind}"
 
 
 def _is_going(folder: Path) -> bool:
-    with suppress(sqlite3.OperationalError), closing(lock(_file(folder, "lock"), wait_s=0.05)):
+    with suppress(sqlite3.OperationalError), closing(lock(_locate(folder, "lock"), wait_s=0.05)):
         return False
     return True
 
 
 def _launch(command: list[str]) -> int:
-    """Leave the watcher an orphan, so that nobody has to wait for it."""
+    """Start the watcher and exit, so that the server has no child process to wait for."""
     arguments = [sys.executable, "-P", "-m", __spec__.name, "watch", *command]
     watcher = subprocess.Popen(
         arguments, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
@@ -93,21 +93,21 @@ def _launch(command: list[str]) -> int:
 
 def _watch(command: list[str]) -> int:
     here = Path()
-    with closing(lock(_file(here, "lock"), wait_s=0.5)):
-        _file(here, "stop").unlink(missing_ok=True)
-        _file(here, "exit").write_text("")
-        _file(here, "cases").write_bytes(sys.stdin.buffer.read())
-        with _file(here, "log").open("wb") as log:
+    with closing(lock(_locate(here, "lock"), wait_s=0.5)):
+        _locate(here, "stop").unlink(missing_ok=True)
+        _locate(here, "exit").write_text("")
+        _locate(here, "cases").write_bytes(sys.stdin.buffer.read())
+        with _locate(here, "log").open("wb") as log:
             arguments = [sys.executable, "-u", "-m", *command, "--verbosity=1", "--color=no"]
             run = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         print("started", flush=True)
         while run.returncode is None:
-            if _file(here, "stop").exists():
-                _file(here, "stop").unlink()
+            if _locate(here, "stop").exists():
+                _locate(here, "stop").unlink()
                 run.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
             with suppress(subprocess.TimeoutExpired):
                 run.wait(0.2)
-        _file(here, "exit").write_text(str(run.returncode))
+        _locate(here, "exit").write_text(str(run.returncode))
     return 0
 
 

@@ -1,36 +1,36 @@
 """HTTP: who may ask, and how an answer or an error is sent."""
 
 import json
-import secrets
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from hmac import compare_digest
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError, validate_call
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
 
+from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import OloproofError
 from pytest_oloproof.model.values import compact
 from pytest_oloproof.report.html.pages import Pages
 from pytest_oloproof.store.project import Project
-from pytest_oloproof.ui.views import ACTIONS, PAGES, Site
+from pytest_oloproof.ui.views import ACTIONS, EDITORS, PAGES, Site
 
 _MOST_BYTES = 16_000_000
 
 
 def application(folder: Path, port: int, token: str) -> Starlette:
     """The token leads every path. A cookie would also be sent to other ports of this machine."""
-    templates = Pages(Path(__file__).with_name("templates"))
+    templates, secrets = Pages(Path(__file__).with_name("templates")), Secrets()
+    secrets.add_folder(folder)
     hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
-    pages, actions = (
-        {name: validate_call(config={"arbitrary_types_allowed": True})(view) for name, view in each}
-        for each in (PAGES.items(), ACTIONS.items())
-    )
     headers = {
         "Content-Security-Policy": f"{templates.security_policy}; frame-ancestors 'none'",
         "Cache-Control": "no-store",
@@ -38,37 +38,55 @@ def application(folder: Path, port: int, token: str) -> Starlette:
         "X-Content-Type-Options": "nosniff",
     }
 
-    def reply(text: str, kind: str, status: int = 200) -> Response:
-        return Response(text.encode(errors="backslashreplace"), status, headers, kind)
-
-    def call(view: Callable[..., Any], asked: Mapping[str, Any]) -> Any:
-        with closing(Project(folder)) as project:  # the store may be replaced while this serves
-            return view(Site(project, templates), **asked)
-
-    async def answer(request: Request) -> Response:
-        given, _, name = request.path_params["path"].partition("/")
-        host, acting = request.headers.get("host"), request.method == "POST"
+    async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
+        host, given = request.headers.get("host"), request.scope["path"][1:].partition("/")[0]
+        response: Response
         if host not in hosts or request.headers.get("origin") not in (None, f"http://{host}"):
-            return reply("This server answers only its own pages.", "text/plain", 403)
-        if not secrets.compare_digest(given.encode(errors="replace"), token.encode()):
-            return reply("Open the address that `pytest-oloproof ui` printed.", "text/plain", 403)
-        if request.path_params["path"] == token:  # links are relative to the final slash
-            return Response(None, 307, headers | {"Location": f"/{token}/"})
-        if (view := (actions if acting else pages).get(name)) is None:
-            return reply("There is no such page.", "text/plain", 404)
-        try:
-            asked = await _sent(request) if acting else request.query_params
-            result = await run_in_threadpool(call, view, asked)
-        except (OloproofError, ValidationError) as error:
-            if acting:
-                return reply(compact({"error": str(error)}), "application/json", 400)
-            return reply(templates.render("error.html", problem=str(error)), "text/html", 400)
-        return reply(compact(result), "application/json") if acting else reply(result, "text/html")
+            response = PlainTextResponse("This server answers only its own pages.", 403)
+        elif not compare_digest(given.encode(errors="replace"), token.encode()):
+            response = PlainTextResponse("Open the address that `pytest-oloproof ui` printed.", 403)
+        else:
+            response = await call_next(request)
+        response.headers.update(headers)
+        return response
 
-    return Starlette(routes=[Route("/{path:path}", answer, methods=["GET", "POST"])])
+    def make_route(name: str, view: Callable[..., Any], method: str) -> Route:
+        checked_view = validate_call(config={"arbitrary_types_allowed": True})(view)
+
+        def call_view(arguments: Mapping[str, Any]) -> Any:
+            with closing(Project(folder)) as project:  # the store may be replaced while this serves
+                result = checked_view(Site(project, templates, secrets), **arguments)
+            return result if view in EDITORS else secrets.tagged(result)
+
+        async def endpoint(request: Request) -> Response:
+            arguments = await _read_json(request) if method == "POST" else request.query_params
+            return _respond(await run_in_threadpool(call_view, arguments))
+
+        return Route(f"/{name}", endpoint, methods=[method])
+
+    def explain(request: Request, error: Exception) -> Response:
+        problem = secrets.hidden(str(error))
+        if request.method == "POST":
+            return _respond({"error": problem}, 400)
+        return _respond(templates.render("error.html", problem=problem), 400)
+
+    routes = [make_route(name, view, "GET") for name, view in PAGES.items()]
+    routes += [make_route(view.__name__, view, "POST") for view in ACTIONS]
+    return Starlette(
+        routes=[Mount(f"/{token}", routes=routes)],
+        middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
+        exception_handlers={OloproofError: explain, ValidationError: explain},
+    )
 
 
-async def _sent(request: Request) -> dict[str, Any]:
+def _respond(content: object, status: int = 200) -> Response:
+    """A page's view returns its HTML, and an action's returns JSON data."""
+    if isinstance(content, str):
+        return HTMLResponse(content.encode(errors="backslashreplace"), status)
+    return Response(compact(content), status, media_type="application/json")
+
+
+async def _read_json(request: Request) -> dict[str, Any]:
     if int(request.headers.get("content-length", _MOST_BYTES)) >= _MOST_BYTES:
         raise OloproofError(f"A request must state its length, of under {_MOST_BYTES:,} bytes.")
     try:

@@ -10,12 +10,14 @@ _MOST_RUNS = 100
 
 
 class Trend(NamedTuple):
+    """The runs that measured one metric, and an axis that holds their intervals."""
+
     runs: list[Listing]  # oldest first
     axis: Axis
 
 
-def trend(history: Sequence[Listing]) -> Trend | None:
-    """Of the newest complete run's metric. A partial run measures something else."""
+def find_trend(history: Sequence[Listing]) -> Trend | None:
+    """The trend of the newest complete run's metric. Partial runs are left out."""
     measured = [
         (each, (headline["suite"], headline["name"], headline["scope"]))
         for each in history

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt
 
+from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.deciding import verdict_as_run
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.gate.verdict import Verdict
@@ -16,19 +17,22 @@ from pytest_oloproof.report.html.pages import Pages
 from pytest_oloproof.review.session import Review
 from pytest_oloproof.store.project import Project
 from pytest_oloproof.ui import drafting, job
-from pytest_oloproof.ui.questions import SUITE_FILE, Edit, Questions
-from pytest_oloproof.ui.trend import trend
+from pytest_oloproof.ui.questions import SUITE_FILE, QuestionEdit, Questions
+from pytest_oloproof.ui.trend import find_trend
 
 _RUNS_PER_PAGE = 100
 
 
 @dataclass(frozen=True)
 class Site:
+    """What every view is given."""
+
     project: Project
     pages: Pages
+    secrets: Secrets
 
-    def run(self, reference: str) -> Run:
-        """Only from the store: a request never names a file."""
+    def load_run(self, reference: str) -> Run:
+        """A run from the store. A request may never name a saved file."""
         if not self.project.has_store:
             raise ConfigError("there are no stored runs")
         return self.project.runs.load(self.project.runs.resolve(reference))
@@ -43,19 +47,19 @@ def runs_page(site: Site, page: PositiveInt = 1) -> str:
         total=len(history),
         page=page,
         older=len(history) > start + _RUNS_PER_PAGE,
-        trend=trend(history),
+        trend=find_trend(history),
         runnable=(project.folder / SUITE_FILE).is_file(),
     )
 
 
 def run_page(site: Site, id: str) -> str:
-    verdict = Review(site.project, site.run(id)).verdict()
+    verdict = Review(site.project, site.load_run(id)).verdict()
     return site.pages.render("review.html", verdict=verdict, data=case_list.listed(verdict))
 
 
 def sample_page(site: Site, id: str, criterion: str, size: PositiveInt = 60) -> str:
-    """Nothing that the judge said is sent."""
-    run = site.run(id)
+    """A blind sample: the page is sent nothing that the judge said."""
+    run = site.load_run(id)
     drawn = Review(site.project, run).sample(size, criterion)
     rows = [
         case_list.case_data(each.case, each.result, Shortener())
@@ -68,11 +72,11 @@ def sample_page(site: Site, id: str, criterion: str, size: PositiveInt = 60) -> 
 
 
 def questions_page(site: Site) -> str:
-    return site.pages.render("questions.html", data=Questions(site.project.folder).data())
+    return site.pages.render("questions.html", data=Questions(site.project.folder).describe())
 
 
 def whole_case(site: Site, run: str, suite: str, case: str) -> Any:
-    return _whole(verdict_as_run(site.project, site.run(run)), suite, case)
+    return _list_whole_rows(verdict_as_run(site.project, site.load_run(run)), suite, case)
 
 
 def rate(
@@ -86,7 +90,7 @@ def rate(
     note: str = "",
     sample: PositiveInt | None = None,
 ) -> Any:
-    review = Review(site.project, site.run(run))
+    review = Review(site.project, site.load_run(run))
     entry = review.find(case, suite, replicate, criterion, sample=sample)
     changed = []
     if word == "undo":
@@ -99,38 +103,40 @@ def rate(
     if sample:
         return {}
     chip = site.pages.render("chip.html", verdict=verdict)
-    return {"rows": _whole(verdict, suite, case), "chip": chip, "changed": changed}
+    return {"rows": _list_whole_rows(verdict, suite, case), "chip": chip, "changed": changed}
 
 
-def save_question(site: Site, edit: Edit) -> Any:
+def save_question(site: Site, edit: QuestionEdit) -> Any:
     saved = Questions(site.project.folder).save(edit)
-    return Questions(site.project.folder).data() | {"saved": saved}
+    return Questions(site.project.folder).describe() | {"saved": saved}
 
 
-def draft(site: Site, edit: Edit) -> Any:
+def draft(site: Site, edit: QuestionEdit) -> Any:
     questions = Questions(site.project.folder)
-    output = drafting.output_for(site.project.folder / SUITE_FILE, questions.first_case(edit).input)
-    return {"truth": questions.truth_in(output)}
+    output = drafting.call_system(
+        site.project.folder / SUITE_FILE, questions.make_first_case(edit).input
+    )
+    return {"truth": questions.find_truth_in(output)}
 
 
-def preview(site: Site, edit: Edit) -> Any:
-    return Questions(site.project.folder).preview(edit)
+def preview(site: Site, edit: QuestionEdit) -> Any:
+    return site.secrets.hidden(Questions(site.project.folder).preview(edit))
 
 
 def start_run(
-    site: Site, like: str | None = None, cases: job.Cases | None = None, afresh: bool = False
+    site: Site, like: str | None = None, cases: job.CaseIds | None = None, afresh: bool = False
 ) -> Any:
-    job.start(site.project, site.run(like) if like else None, cases, afresh=afresh)
+    job.start(site.project, site.load_run(like) if like else None, cases, afresh=afresh)
     return progress(site)
 
 
 def progress(site: Site, stop: bool = False) -> Any:
     if stop:
         job.stop(site.project.folder)
-    return job.progress(site.project.folder)
+    return site.secrets.hidden(job.read_progress(site.project.folder))
 
 
-def _whole(verdict: Verdict, suite: str, case: str) -> list[dict[str, Any]]:
+def _list_whole_rows(verdict: Verdict, suite: str, case: str) -> list[dict[str, Any]]:
     rows = (row for row in case_list.rows(verdict) if (row.suite, row.case.id) == (suite, case))
     return [case_list.row_data(row, verdict, Shortener()) for row in rows]
 
@@ -141,7 +147,6 @@ PAGES: dict[str, Callable[..., Any]] = {
     "sample": sample_page,
     "questions": questions_page,
 }
-ACTIONS: dict[str, Callable[..., Any]] = {
-    each.__name__: each
-    for each in (whole_case, rate, save_question, draft, preview, start_run, progress)
-}
+ACTIONS = (whole_case, rate, save_question, draft, preview, start_run, progress)
+# What these views send is saved back to the data set, so nothing in it may be redacted.
+EDITORS = (questions_page, save_question)

@@ -63,7 +63,8 @@ def test_only_its_own_pages_are_answered(workspace, serve):
     ]:
         assert requests.get(url, headers=headers).status_code == 403
         assert requests.post(url + "start_run", json={}, headers=headers).status_code == 403
-    assert requests.get(address + "start_run").status_code == 404
+    assert requests.get(address + "start_run").status_code == 405
+    assert requests.get(address + "nothing").status_code == 404
     for body in (b"[1]", b"{", b'{"like": 3}', b'{"site": 1}', b'{"cases": {}}'):
         assert requests.post(address + "start_run", data=body).status_code == 400
     assert ask(address, "progress") == {}
