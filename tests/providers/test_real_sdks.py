@@ -4,10 +4,14 @@ import json
 
 import pytest
 import requests
-from fake_models import Say, serving_models
+from fake_models import Say, anthropic, serving_models
 
+from pytest_oloproof.calls.failures import as_output
 from pytest_oloproof.model.trace import Message, ToolCall, Usage
 from pytest_oloproof.providers.apis import identify, read_reply
+from pytest_oloproof.providers.usage import usage_in
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*`ReadOnly` qualifier")  # LiteLLM's types
 
 SAID = Say("It is\u2028sunny", [("weather", {"cityName": "Oslo"}), ("clock", {})], 12, 7)
 SCHEMA = {"type": "object", "properties": {"cityName": {"type": "string"}}}
@@ -26,6 +30,22 @@ def server():
 
 def openai_client(url):
     return pytest.importorskip("openai").OpenAI(base_url=f"{url}/v1", api_key="k")
+
+
+def anthropic_client(url):
+    return pytest.importorskip("anthropic").Anthropic(base_url=url, api_key="k")
+
+
+def langchain_model(url):
+    langchain = pytest.importorskip("langchain_openai")
+    return langchain.ChatOpenAI(model="m-1", base_url=f"{url}/v1", api_key="k")
+
+
+def litellm_completion(url, model, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or the import downloads prices
+        litellm = pytest.importorskip("litellm")
+    return litellm.completion(model, CHAT, api_base=url, api_key="k", **options)
 
 
 def gemini_client(url, vertex=False):
@@ -53,7 +73,7 @@ def ask_openai_responses(url, streamed):
 
 
 def ask_anthropic(url, streamed):
-    messages = pytest.importorskip("anthropic").Anthropic(base_url=url, api_key="k").messages
+    messages = anthropic_client(url).messages
     options = {"model": "m-1", "system": "Be brief.", "messages": QUESTION, "max_tokens": 99}
     options["tools"] = [{"name": "weather", "input_schema": SCHEMA}]
     if streamed:
@@ -76,20 +96,12 @@ def ask_vertex(url, streamed):
 
 
 def ask_langchain(url, streamed):
-    chat = pytest.importorskip("langchain_openai").ChatOpenAI(
-        model="m-1", base_url=f"{url}/v1", api_key="k"
-    )
-    chat = chat.bind_tools(CHAT_TOOLS)
+    chat = langchain_model(url).bind_tools(CHAT_TOOLS)
     return "".join(each.text for each in chat.stream(CHAT)) if streamed else chat.invoke(CHAT).text
 
 
 def ask_litellm(url, streamed):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or the import downloads prices
-        litellm = pytest.importorskip("litellm")
-    answer = litellm.completion(
-        "openai/m-1", CHAT, tools=CHAT_TOOLS, stream=streamed, api_base=f"{url}/v1", api_key="k"
-    )
+    answer = litellm_completion(f"{url}/v1", "openai/m-1", tools=CHAT_TOOLS, stream=streamed)
     if streamed:
         return "".join(each.choices[0].delta.content or "" for each in answer if each.choices)
     return answer.choices[0].message.content
@@ -100,6 +112,7 @@ def read_exchange(server):
     [sent] = server.take()
     url, body = server.url + sent.path, json.dumps(sent.body).encode()
     request, response = identify("POST", url, body), requests.post(url, body, timeout=10)
+    server.take()
     return request, read_reply(request, response.status_code, response.headers, response.content)
 
 
@@ -137,3 +150,42 @@ def test_a_chat_reads_the_same_through_every_sdk(server, ask, streamed):
     )
     assert reply.usage == Usage(model="m-1", input_tokens=12, output_tokens=7)
     assert (reply.complete, reply.error, reply.cut_by) == (True, None, None)
+
+
+def test_embeddings(server):
+    openai_client(server.url).embeddings.create(model="m-1", input="Oslo")
+    exchanges = [read_exchange(server)]
+    for vertex in False, True:
+        with gemini_client(server.url, vertex) as client:
+            client.models.embed_content(model="text-embedding-005", contents="Oslo")
+        exchanges.append(read_exchange(server))
+
+    for request, reply in exchanges:
+        assert (request.is_chat, request.stateful, request.messages) == (False, False, ())
+        assert (reply.complete, reply.error, reply.message) == (True, None, None)
+    assert exchanges[0][1].usage == Usage(model="m-1", input_tokens=12)
+
+
+def test_the_usage_in_an_sdks_own_reply_object(server):
+    openai, options = openai_client(server.url), {"model": "m-1", "messages": QUESTION}
+    with gemini_client(server.url) as gemini:
+        replies = [
+            openai.chat.completions.create(**options),
+            openai.responses.create(model="m-1", input="Weather?"),
+            anthropic_client(server.url).messages.create(**options, max_tokens=9),
+            gemini.models.generate_content(model="m-1", contents="Weather?"),
+            langchain_model(server.url).invoke(CHAT),
+        ]
+
+    for reply in replies:
+        assert usage_in(as_output(reply)) == Usage(model="m-1", input_tokens=12, output_tokens=7)
+
+
+def test_tokens_that_anthropic_cached_count_once_through_litellm(server):
+    whole = anthropic("m-1", SAID)[0]
+    whole["usage"] |= {"cache_read_input_tokens": 1000, "cache_creation_input_tokens": 100}
+    server.answer = lambda _: whole
+
+    output = as_output(litellm_completion(server.url, "anthropic/m-1", max_tokens=9))
+
+    assert usage_in(output).input_tokens == usage_in(whole).input_tokens == 1112
