@@ -8,8 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pytest_oloproof.calls.recording import report_usage as report_usage
     from pytest_oloproof.calls.system import system as system
-    from pytest_oloproof.calls.usage import report_usage as report_usage
+    from pytest_oloproof.config.systems.base import SystemType as SystemType
+    from pytest_oloproof.errors import CallFailed as CallFailed
+    from pytest_oloproof.errors import ConfigError as ConfigError
+    from pytest_oloproof.errors import RunStopped as RunStopped
+    from pytest_oloproof.errors import TransientFailure as TransientFailure
     from pytest_oloproof.evaluators.base import Evaluator as Evaluator
     from pytest_oloproof.evaluators.ranking import HitRate as HitRate
     from pytest_oloproof.evaluators.ranking import Mrr as Mrr
@@ -21,26 +26,49 @@ if TYPE_CHECKING:
     from pytest_oloproof.evaluators.text import Contains as Contains
     from pytest_oloproof.evaluators.text import ExactMatch as ExactMatch
     from pytest_oloproof.evaluators.text import Regex as Regex
+    from pytest_oloproof.gate.metrics.base import MeanMetric as MeanMetric
+    from pytest_oloproof.gate.metrics.base import Metric as Metric
+    from pytest_oloproof.gate.metrics.base import MetricFamily as MetricFamily
+    from pytest_oloproof.gate.metrics.base import RateMetric as RateMetric
+    from pytest_oloproof.gate.metrics.base import ReportTable as ReportTable
+    from pytest_oloproof.gate.metrics.base import SetMetric as SetMetric
+    from pytest_oloproof.gate.scale import Scale as Scale
     from pytest_oloproof.model.case import Case as Case
+    from pytest_oloproof.model.criterion import LabelFormat as LabelFormat
+    from pytest_oloproof.model.criterion import TruthLocation as TruthLocation
     from pytest_oloproof.model.judgment import Judgment as Judgment
     from pytest_oloproof.plugin.fixtures import evaluator as evaluator
 
 _HOMES = {
+    "CallFailed": "errors",
     "Case": "model.case",
+    "ConfigError": "errors",
     "Contains": "evaluators.text",
     "Evaluator": "evaluators.base",
     "ExactMatch": "evaluators.text",
     "HitRate": "evaluators.ranking",
     "JsonSchema": "evaluators.schema",
     "Judgment": "model.judgment",
+    "LabelFormat": "model.criterion",
+    "MeanMetric": "gate.metrics.base",
+    "Metric": "gate.metrics.base",
+    "MetricFamily": "gate.metrics.base",
     "Mrr": "evaluators.ranking",
     "Ndcg": "evaluators.ranking",
+    "RateMetric": "gate.metrics.base",
     "Recall": "evaluators.ranking",
     "Regex": "evaluators.text",
+    "ReportTable": "gate.metrics.base",
     "RubricJudge": "evaluators.rubric",
+    "RunStopped": "errors",
+    "Scale": "gate.scale",
+    "SetMetric": "gate.metrics.base",
     "SqlResult": "evaluators.sql",
+    "SystemType": "config.systems.base",
+    "TransientFailure": "errors",
+    "TruthLocation": "model.criterion",
     "evaluator": "plugin.fixtures",
-    "report_usage": "calls.usage",
+    "report_usage": "calls.recording",
     "system": "calls.system",
 }
 

@@ -10,47 +10,62 @@ from pathlib import Path
 
 from pytest_oloproof.store.presence import lock
 
-Turn = Callable[[], AbstractContextManager[object]]
-
 _MARGIN = 1.02  # so that uneven network delay cannot bunch requests past the limit
 _WEEK_S = 7 * 86400
+_POLL_S = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Share:
-    """One of `workers` processes that make calls."""
+class WorkerQuota:
+    """The share of each limit that falls to one of `workers` processes."""
 
     index: int = 0
     workers: int = 1
     same_disk: bool = True
 
-    def of(self, concurrency: int) -> int:
+    def slots(self, concurrency: int) -> int:
         return max(1, concurrency // self.workers + (self.index < concurrency % self.workers))
 
-    def turn(self, concurrency: int, locks: Path) -> Turn | None:
-        """With more workers than calls allowed at once, workers take turns."""
+    def turn_taker(
+        self, concurrency: int, locks: Path
+    ) -> Callable[[], AbstractContextManager[object]] | None:
+        """With more workers than calls allowed at once, workers take turns at a lock file."""
         if concurrency >= self.workers:
             return None
         return lambda: closing(lock(Path(f"{locks}-{self.index % concurrency}"), wait_s=_WEEK_S))
 
 
-class Pace:
-    """Spaces requests evenly. Workers take alternate beats of the clock, so they need not talk."""
+class RateLimiter:
+    """Spaces calls evenly. Workers take alternate beats of the clock, so they need not talk."""
 
-    def __init__(self, requests_per_minute: float, share: Share) -> None:
+    def __init__(self, requests_per_minute: float, quota: WorkerQuota) -> None:
         beat = 60 / requests_per_minute * _MARGIN
-        self._period = beat * share.workers
-        self._offset = beat * share.index if share.workers > 1 else None
+        self._period = beat * quota.workers
+        self._offset = beat * quota.index if quota.workers > 1 else None
         self._next = 0.0
         self._lock = threading.Lock()
+        self._given_back = threading.Event()
 
     def wait(self, halted: threading.Event) -> None:
+        """Wait for the next beat, and take it."""
         with self._lock:
-            due = max(self._next, time.time())
-            if self._offset is not None and due > self._next:
-                due = math.ceil((due - self._offset) / self._period) * self._period + self._offset
-            halted.wait(due - time.time())
-            # After a late wake-up, the next request must not follow too closely.
-            self._next = due + self._period
-            if time.time() - due > self._period / 2:
-                self._next += self._period * round((time.time() - due) / self._period)
+            due = self._due()
+            while (left := due - time.time()) > 0 and not halted.is_set():
+                if self._given_back.wait(min(left, _POLL_S)):
+                    due = time.time()
+            self._given_back.clear()
+            # After a late wake-up, the next call must not follow too closely.
+            self._next = due + self._period * (1 + round((time.time() - due) / self._period))
+
+    def seconds_to_wait(self) -> float:
+        return 0 if self._given_back.is_set() else self._due() - time.time()
+
+    def give_back(self) -> None:
+        """Pass on the beat of a call that sent nothing, so that replays are not held up."""
+        self._given_back.set()
+
+    def _due(self) -> float:
+        due = max(self._next, time.time())
+        if self._offset is None or due == self._next:
+            return due
+        return math.ceil((due - self._offset) / self._period) * self._period + self._offset

@@ -1,6 +1,9 @@
-"""One background event loop for all async systems, evaluators and test bodies.
+"""The event loop on which async systems, evaluators and test bodies run.
 
-Async clients tie themselves to the first loop that uses them, so there is one at a time.
+Async clients tie themselves to the first loop that uses them, so all of them get the same one:
+the loop of the async fixtures that are set up, or else one of ours. pytest's thread runs the loop
+when it has a coroutine or a call to wait for. Ours also runs on a background thread, for as long
+as calls are being made ahead.
 """
 
 import inspect
@@ -14,23 +17,38 @@ if TYPE_CHECKING:
     import asyncio
 
 _STUCK_S = 1
+_POLL_S = 0.002
 _choosing = threading.Lock()
+
+fixture_loops: list["asyncio.AbstractEventLoop"] = []  # the most recently set up comes last
 
 
 def run_sync(value: Any, timeout_s: float | None = None) -> Any:
-    """The value, awaited if need be. At the timeout the task is cancelled."""
+    """The value, awaited if need be. At the timeout its task is cancelled."""
     __tracebackhide__ = True
     if not inspect.isawaitable(value):
         return value
     import asyncio
 
     with _choosing:
-        loop = _loop()
+        own = None if fixture_loops else _own_loop()
+    loop = own.loop if own else fixture_loops[-1]
     future = asyncio.run_coroutine_threadsafe(_caught(value), loop)
     try:
+        if _may_run_a_loop() and (own is None or own.driver.acquire(blocking=False)):
+            try:
+                waiting = asyncio.wrap_future(future, loop=loop)
+                loop.run_until_complete(asyncio.wait([waiting], timeout=timeout_s))
+            finally:
+                if own:
+                    own.driver.release()
+            timeout_s = 0
+        elif own:
+            own.run_in_background()
         result, error = future.result(timeout_s)
     except TimeoutError:
-        _replace_if_stuck(loop)
+        if own and own.is_stuck():  # a coroutine that never awaits would take later calls with it
+            _own_loop.cache_clear()
         raise
     finally:
         future.cancel()
@@ -39,36 +57,95 @@ def run_sync(value: Any, timeout_s: float | None = None) -> Any:
     return result
 
 
+def wait_for(lock: threading.Lock) -> None:
+    """Acquire the lock. Meanwhile run the fixtures' loop, since nobody else will."""
+    while fixture_loops and _may_run_a_loop() and lock.locked():
+        idle(_POLL_S)
+    while not lock.acquire(timeout=0.5):  # Windows delivers no Ctrl-C during a long wait
+        pass
+
+
+def idle(seconds: float) -> None:
+    """Sleep, without holding up the calls that run on the fixtures' loop."""
+    if fixture_loops and _may_run_a_loop():
+        import asyncio
+
+        fixture_loops[-1].run_until_complete(asyncio.sleep(seconds))
+    else:
+        threading.Event().wait(seconds)
+
+
+def leave_background() -> None:
+    """Free our loop for pytest's thread, once no call is being made ahead."""
+    if _own_loop.cache_info().currsize:
+        _own_loop().leave_background()
+
+
+class _OwnLoop:
+    """An event loop that the holder of `driver` runs."""
+
+    def __init__(self) -> None:
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        self.loop = asyncio.new_event_loop()
+        # The default size, a few more than the cores, would cap calls that use `to_thread`.
+        self.loop.set_default_executor(ThreadPoolExecutor(max_workers=1024))
+        self.driver = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def run_in_background(self) -> None:
+        with _choosing:
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="oloproof-loop", daemon=True)
+                self._thread.start()
+
+    def leave_background(self) -> None:
+        with _choosing:
+            thread, self._thread = self._thread, None
+        if thread:
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            thread.join(_STUCK_S)
+            if thread.is_alive():
+                _own_loop.cache_clear()
+
+    def is_stuck(self) -> bool:
+        if self._thread is None:
+            return False
+        answered = threading.Event()
+        self.loop.call_soon_threadsafe(answered.set)
+        return not answered.wait(_STUCK_S) and self is _own_loop()
+
+    def _run(self) -> None:
+        with self.driver:
+            while True:
+                with suppress(SystemExit, KeyboardInterrupt):  # from a task that a system spawned
+                    self.loop.run_forever()
+                if self._thread is not threading.current_thread():
+                    return
+
+
+@cache
+def _own_loop() -> _OwnLoop:
+    return _OwnLoop()
+
+
+def _may_run_a_loop() -> bool:
+    """Only pytest's thread does, and not if it is inside one, as under Playwright's sync API."""
+    import asyncio
+
+    if threading.current_thread().name.startswith("oloproof-"):
+        return False
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return True
+    return False
+
+
 async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
     __tracebackhide__ = True
     try:
         return await awaitable, None
     except BaseException as error:  # asyncio would let SystemExit stop the whole loop
         return None, error
-
-
-def _replace_if_stuck(loop: "asyncio.AbstractEventLoop") -> None:
-    """A coroutine that hangs without awaiting would take every later call with it."""
-    with _choosing:
-        answered = threading.Event()
-        loop.call_soon_threadsafe(answered.set)
-        if loop is _loop() and not answered.wait(_STUCK_S):
-            _loop.cache_clear()
-
-
-@cache
-def _loop() -> "asyncio.AbstractEventLoop":
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    loop = asyncio.new_event_loop()
-    # The default size, a few more than the cores, would cap calls that use `to_thread`.
-    loop.set_default_executor(ThreadPoolExecutor(max_workers=1024))
-
-    def serve() -> None:
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # from a task that a system spawned
-                loop.run_forever()
-
-    threading.Thread(target=serve, name="oloproof-loop", daemon=True).start()
-    return loop

@@ -6,25 +6,25 @@ import inspect
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_oloproof.calls.reads import is_library
-from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError, shown_path, suggestion
+from pytest_oloproof.reuse.fingerprint import is_library
 
 
 def imported(target: str, folder: Path) -> tuple[Callable[[Any], Any], Path | None]:
     """The callable that `module:attr` names, as seen from `folder`, and its module's file."""
     module_name, _, attribute = target.partition(":")
-    put_first(folder)
     try:
-        module = importlib.import_module(module_name)
+        with importing_from(folder):
+            module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         problem = f"cannot import `{module_name}`: {type(error).__name__}: {error}{_place(error)}"
-        raise ConfigError(Secrets(()).hidden(problem), key="callable") from None
+        raise ConfigError(problem, key="callable") from None
     found: Any = module
     for step in attribute.split("."):
         if not hasattr(found, step):
@@ -58,24 +58,62 @@ def _file_of(module: object) -> Path | None:
     return Path(file) if file else None
 
 
-def put_first(folder: Path) -> None:
-    """Two suites may each have an `app.py`, and each must get its own, in its calls as well."""
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Let imports find this folder's modules first, and then put everything back.
+
+    Two suites may each have an `app.py`, and an ordinary test may have a third.
+    """
+    names = {path.stem for path in folder.glob("*.py")} - {"conftest"}
+    names |= {path.parent.name for path in folder.glob("*/*.py")}
+    names = {name for name in names if not _is_outranked(folder, name)}
+    hidden: dict[str, ModuleType] = {}
+    for name, family in _families(names).items():
+        if _homes(family) - {folder} or (folder, name) in _set_aside():
+            hidden |= _unload(family)
+    shared = names & sys.modules.keys()
+    for name in names - shared:
+        sys.modules.update(_set_aside().pop((folder, name), {}))
+    sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
-    local = {path.stem for path in folder.glob("*.py")} - {"conftest"}
-    local |= {path.parent.name for path in folder.glob("*/*.py")}
-    local = {name for name in local if not _is_outranked(folder, name)}
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the user's code may have replaced the list
+            sys.path.remove(str(folder))
+        for name, family in _families(names - shared).items():
+            if folder in _homes(family) and (name in hidden or not _is_found_in(folder, name)):
+                _set_aside()[folder, name] = _unload(family)
+        sys.modules.update(hidden)
+
+
+def _families(names: set[str]) -> dict[str, dict[str, ModuleType]]:
+    """The loaded modules of each of these top-level names."""
     families: dict[str, dict[str, ModuleType]] = defaultdict(dict)
     for name, module in list(sys.modules.items()):
-        if (top_level := name.partition(".")[0]) in local:
+        if (top_level := name.partition(".")[0]) in names:
             families[top_level][name] = module
-    for top_level in local:
-        homes = {_home(name, module) for name, module in families[top_level].items()} - {None}
-        if homes and folder not in homes:
-            _set_aside()[homes.pop(), top_level] = families[top_level]
-            for name in families[top_level]:
-                del sys.modules[name]
-        sys.modules.update(_set_aside().pop((folder, top_level), {}))
+    return families
+
+
+def _homes(family: dict[str, ModuleType]) -> set[Path]:
+    return {home for name, module in family.items() if (home := _home(name, module))}
+
+
+def _unload(family: dict[str, ModuleType]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in family}
+
+
+def _is_found_in(folder: Path, name: str) -> bool:
+    """Whether anyone's `import name` would get this folder's, as through an editable install."""
+    if any(folder.glob("test_*.py")) and not (folder / "__init__.py").exists():
+        return True  # pytest is about to put the folder on the path
+    specs = (
+        finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec")
+    )
+    spec = next(filter(None, specs), None)
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return any(Path(place).absolute().parent == folder for place in places)
 
 
 def _is_outranked(folder: Path, name: str) -> bool:
@@ -85,8 +123,8 @@ def _is_outranked(folder: Path, name: str) -> bool:
 
 
 @functools.cache
-def _set_aside() -> dict[tuple[Path | None, str], dict[str, ModuleType]]:
-    """The other half of `sys.modules`: a second import would lose a module's state and mocks."""
+def _set_aside() -> dict[tuple[Path, str], dict[str, ModuleType]]:
+    """Suites' modules that are out of `sys.modules`. A second import would lose their state."""
     return {}
 
 

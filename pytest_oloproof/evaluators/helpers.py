@@ -18,7 +18,6 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from pytest_oloproof.calls.reads import is_library
 from pytest_oloproof.evaluators.assertions import checks_in
 from pytest_oloproof.evaluators.definitions import (
     Chain,
@@ -34,6 +33,7 @@ from pytest_oloproof.evaluators.definitions import (
     read_module,
 )
 from pytest_oloproof.model.values import digest
+from pytest_oloproof.reuse.fingerprint import is_library
 
 _FRAMEWORK = {"pytest", "pytest_oloproof", *sys.stdlib_module_names}
 _LONGEST_CHAIN = 8  # so that names which import each other in a circle come to an end

@@ -1,10 +1,15 @@
-"""Everything that the plugin needs of pytest and xdist and that they do not make public."""
+"""What the plugin needs of pytest, xdist and Python, and that they do not make public."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
+from traceback import walk_stack
 from typing import Any, NamedTuple
 
 import pytest
@@ -51,8 +56,26 @@ def set_up_like(item: pytest.Item, probe: pytest.Function) -> None:
     type(probe._request)(item, _ispytest=True)._fillfixtures()  # type: ignore[arg-type]
 
 
-def arguments_of(item: pytest.Function) -> dict[str, object]:
-    return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
+def argument_names(item: pytest.Function) -> Sequence[str]:
+    return item._fixtureinfo.argnames
+
+
+def parameters_of(item: pytest.Item) -> dict[str, object]:
+    return callspec.params if (callspec := getattr(item, "callspec", None)) else {}
+
+
+def fail_fixture(definition: Any, request: pytest.FixtureRequest, error: Exception) -> None:
+    """Note a failure as pytest would, which it needs in order to tear the fixture down."""
+    definition.cached_result = None, definition.cache_key(request), (error, error.__traceback__)
+
+
+def is_parameter(definition: Any) -> bool:
+    """pytest hands each direct parameter to a test through a fixture of its own making."""
+    return bool(definition.func.__name__ == "get_direct_param_fixture_func")
+
+
+def printed_by(item: pytest.Item) -> list[tuple[str, str]]:
+    return [(f"Captured {key} {when}", text) for when, key, text in item._report_sections]
 
 
 def report_id(item: pytest.Item) -> Any:
@@ -77,7 +100,50 @@ def queued_on_worker(config: pytest.Config) -> Iterator[int]:
     yield from (position for position in queued if isinstance(position, int))
 
 
+def load_conftests(config: pytest.Config, path: Path) -> None:
+    """Those in the folders above `path`, as collection would. Loaded ones are not loaded again."""
+    config.pluginmanager._loadconftestmodules(
+        path,
+        config.getoption("importmode"),
+        config.rootpath,
+        consider_namespace_packages=config.getini("consider_namespace_packages"),
+    )
+
+
 def spare_from_rewriting(pluginmanager: pytest.PytestPluginManager) -> None:
     """pytest would recompile all our modules for their asserts: a second of every fresh CI job."""
     marked: set[str] = getattr(pluginmanager.rewrite_hook, "_must_rewrite", set())
     marked -= {name for name in marked if name.partition(".")[0] == "pytest_oloproof"}
+
+
+def owns_the_process() -> bool:
+    """Whether the process ends with this session, as against a program that calls pytest.main."""
+    callers = [
+        (frame.f_globals.get("__name__"), frame.f_code.co_name.lstrip("_"))
+        for frame, _ in walk_stack(sys._getframe())
+    ]
+    commands = ("_pytest.config", "console_main"), ("pytest_oloproof.cli.starting", "run")
+    is_nested = callers.count(("_pytest.main", "pytest_cmdline_main")) > 1
+    return not is_nested and any(each in callers for each in commands)
+
+
+def before_threads_are_joined(function: Callable[[], None]) -> None:
+    """Like `atexit`, but earlier. concurrent.futures relies on it too."""
+    threading._register_atexit(function)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def loops_run() -> Iterator[list[Any]]:
+    """The event loops that this thread runs meanwhile. No async plugin says which it uses."""
+    from asyncio import BaseEventLoop
+
+    loops, run, thread = [], BaseEventLoop.run_until_complete, threading.current_thread()
+
+    def noting(loop: BaseEventLoop, future: Any) -> Any:
+        if threading.current_thread() is thread:
+            loops.append(loop)
+        return run(loop, future)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BaseEventLoop, "run_until_complete", noting)
+        yield loops

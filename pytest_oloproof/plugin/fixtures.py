@@ -14,11 +14,11 @@ from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.values import plain
-from pytest_oloproof.running.trial import Trial
+from pytest_oloproof.plugin.call_fixtures import EVALUATOR_ATTRIBUTE
+from pytest_oloproof.running.runner import CaseRun
 
-EVALUATOR_ATTRIBUTE = "oloproof_evaluator"
-TRIAL = pytest.StashKey[Trial]()
-CALL_SYSTEM = pytest.StashKey[Callable[[pytest.Item], None]]()
+CASE_RUN = pytest.StashKey[CaseRun]()
+CALL_SYSTEM = pytest.StashKey[Callable[[pytest.FixtureRequest], None]]()
 
 
 class NoOutput(Exception):
@@ -44,18 +44,21 @@ def evaluator(
     else:
         fixture = _fixture_of_function(judge, range)
         declared = FunctionEvaluator(
-            source=source_digest(judge), range=range, on_execution_error=on_execution_error
+            source=source_digest(judge),
+            function=judge,
+            range=range,
+            on_execution_error=on_execution_error,
         )
     setattr(fixture, EVALUATOR_ATTRIBUTE, declared)
     return pytest.fixture(fixture)
 
 
-def trial_of(request: pytest.FixtureRequest) -> Trial:
-    trial: Trial | None = request.node.stash.get(TRIAL, None)
-    if trial is None:
+def case_run_of(request: pytest.FixtureRequest) -> CaseRun:
+    run: CaseRun | None = request.node.stash.get(CASE_RUN, None)
+    if run is None:
         problem = f"the fixture `{request.fixturename}` needs @pytest.mark.oloproof on the test"
         pytest.fail(problem, pytrace=False)
-    return trial
+    return run
 
 
 def own_copy(case: Case) -> Case:
@@ -67,13 +70,11 @@ def own_copy(case: Case) -> Case:
 
 
 def system_output(request: pytest.FixtureRequest) -> Any:
-    trial = trial_of(request)
-    if trial.runner.suite.system is None:
+    run = case_run_of(request)
+    if run.runner.suite.system is None:
         pytest.fail("give the marker a `system=`, or define an `output` fixture", pytrace=False)
-    for name in trial.runner.surroundings.first:  # a mock may come later among the arguments
-        request.getfixturevalue(name)
-    request.config.stash[CALL_SYSTEM](request.node)
-    execution = trial.runner.execution(trial)
+    request.config.stash[CALL_SYSTEM](request)
+    execution = run.runner.execution(run)
     if execution.error is not None:
         raise NoOutput
     return plain(execution.output)  # a copy, which the test may change
@@ -82,12 +83,10 @@ def system_output(request: pytest.FixtureRequest) -> Any:
 def _fixture_of_evaluator() -> Callable[..., Judgment]:
     def judgment(request: pytest.FixtureRequest, output: Any) -> Judgment:
         """An evaluator: its value is its Judgment of this case."""
-        trial = _declaring(request)
-        if trial.execution is None:  # from an `output` fixture of wider scope
-            trial.runner.observe(trial, output)
-        return trial.runner.judgment(
-            trial, trial.runner.suite.evaluators[request.fixturename or ""]
-        )
+        run = _declaring(request)
+        if run.execution is None:  # from an `output` fixture of wider scope
+            run.runner.observe(run, output)
+        return run.runner.judgment(run, run.runner.suite.evaluators[request.fixturename or ""])
 
     return judgment
 
@@ -101,15 +100,17 @@ def _fixture_of_function(
 
     def judgment(*instance: Any, **fixtures: Any) -> Judgment:
         request = fixtures["request"] if "request" in wanted else fixtures.pop("request")
-        trial = _declaring(request)
-        if "output" in fixtures and trial.runner.suite.system:
-            fixtures["output"] = plain(trial.runner.execution(trial).output)  # each has its own
-        try:
-            found = guarded(lambda: function(*instance, **fixtures), score_range)
-        except pytest.fail.Exception as error:
-            found = Judgment.missing(f"the evaluator raised Failed: {error}")
-        trial.judgments[request.fixturename] = found
-        return found
+        run = _declaring(request)
+        if "output" in fixtures and run.runner.suite.system:
+            fixtures["output"] = plain(run.runner.execution(run).output)  # each has its own
+        name = request.fixturename
+        with run.runner.judging(run, name):
+            try:
+                found = guarded(lambda: function(*instance, **fixtures), score_range)
+            except pytest.fail.Exception as error:
+                found = Judgment.missing(f"the evaluator raised Failed: {error}")
+            run.judgments[name] = found
+        return run.judgments[name]
 
     names = dict.fromkeys([*wanted[:is_method], "request", *wanted])
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -118,9 +119,9 @@ def _fixture_of_function(
     return judgment
 
 
-def _declaring(request: pytest.FixtureRequest) -> Trial:
-    trial = trial_of(request)
-    if request.fixturename not in trial.runner.suite.evaluators:
+def _declaring(request: pytest.FixtureRequest) -> CaseRun:
+    run = case_run_of(request)
+    if request.fixturename not in run.runner.suite.evaluators:
         problem = f"name the evaluator `{request.fixturename}` among the test's arguments"
         pytest.fail(f"{problem}, so that it is in the plan", pytrace=False)
-    return trial
+    return run

@@ -1,4 +1,4 @@
-"""What an executor tells the recorder: ASCII JSON, the one thing that xdist carries safely."""
+"""What a worker tells the controller: ASCII JSON, the one thing that xdist carries safely."""
 
 import json
 from collections.abc import Sequence
@@ -27,33 +27,33 @@ def read_message(text: str) -> tuple[str, Result | str]:
 
 @dataclass(frozen=True, slots=True)
 class Closing:
-    """An executor's last word. Without one, the run is partial."""
+    """A worker's last message. Without one, the run is partial."""
 
-    plans: Sequence[SuiteRun]
+    suites: Sequence[SuiteRun]  # as planned; the results came with the items' reports
     spend: Spend
     notes: list[str]
-    generations: list[int]  # which the recorder closes once the whole run has finished
     error: tuple[str, int] | None  # a message and its exit code
 
     def text(self, secrets: Secrets) -> str:
-        plans = [
-            [codec.suite_header(plan), [codec.case_row(case) for case in plan.cases]]
-            for plan in self.plans
+        suites = [
+            [codec.suite_header(suite), [codec.case_row(case) for case in suite.cases]]
+            for suite in self.suites
         ]
-        return secrets.safe_json([plans, self.spend, self.notes, self.generations, self.error])
+        said = secrets.hidden([self.notes, self.error])
+        return compact([secrets.tagged(suites), codec.spend_row(self.spend), *said])
 
-    def without(self, secrets: Secrets) -> "Closing":
-        """For a recorder in the same process, which can share the cases unless they need hiding."""
-        rows = (codec.case_row(case) for plan in self.plans for case in plan.cases)
-        if any(secrets.appear_in(compact(row)) for row in rows):
+    def redacted(self, secrets: Secrets) -> "Closing":
+        """For a controller in this process, which can share the cases unless they need hiding."""
+        rows = (codec.case_row(case) for suite in self.suites for case in suite.cases)
+        if any(secrets.holds_known(compact(row)) for row in rows):
             return self.read(self.text(secrets))
-        bare = replace(self, plans=[replace(plan, cases=()) for plan in self.plans])
+        bare = replace(self, suites=[replace(suite, cases=()) for suite in self.suites])
         safe = self.read(bare.text(secrets))
-        plans = zip(safe.plans, self.plans, strict=True)
-        return replace(safe, plans=[replace(plan, cases=whole.cases) for plan, whole in plans])
+        pairs = zip(safe.suites, self.suites, strict=True)
+        return replace(safe, suites=[replace(suite, cases=whole.cases) for suite, whole in pairs])
 
     @classmethod
     def read(cls, text: str) -> Self:
-        plans, spend, notes, generations, error = json.loads(text)
-        suites = [codec.suite_from(header, cases) for header, cases in plans]
-        return cls(suites, Spend(*spend), notes, generations, error and tuple(error))
+        planned, spend, notes, error = json.loads(text)
+        suites = [codec.suite_from(header, cases) for header, cases in planned]
+        return cls(suites, codec.spend_from(spend), notes, error and tuple(error))

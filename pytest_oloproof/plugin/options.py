@@ -1,13 +1,36 @@
-"""The command-line options."""
+"""The command-line options, and the little that is known before any suite is read."""
 
 from __future__ import annotations
 
 import argparse
-from typing import Any
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pytest
 
 SUITE_FILE = "oloproof.yaml"
+_DRY_MODES = (
+    *("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"),
+    *("cacheshow", "markers", "help", "version"),
+)
+
+
+class Start(NamedTuple):
+    """The moment before the first conftest.py, and the modules that were loaded by then."""
+
+    time_ns: int
+    modules: tuple[str, ...]
+
+    @classmethod
+    def now(cls) -> Start:
+        return cls(time.time_ns(), tuple(sys.modules))
+
+
+START = pytest.StashKey[Start]()
+EXIT_STATUS = pytest.StashKey[int]()  # set once the session has a verdict, or has been refused
 
 
 def _positive(text: str) -> int:
@@ -41,7 +64,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "json": {"metavar": "PATH", "help": "write the report as JSON"},
     "markdown": {"metavar": "PATH", "help": "write the report as markdown"},
     "html": {"metavar": "PATH", "help": "write the report as one HTML page"},
-    "refresh": {"action": "store_true", "help": "call the system again, whatever the cache holds"},
+    "traces": {"action": "store_true", "help": "keep model requests in saved runs and reports"},
+    "refresh": {"action": "store_true", "help": "send every model request again; reuse no output"},
+    "resume": {"action": "store_true", "help": "finish the latest run, if it was cut short"},
     "rerun": {
         "choices": ("failed", "errored", "pending"),
         "help": "call the system afresh on just those cases of the latest run",
@@ -58,7 +83,7 @@ def add_options(parser: pytest.Parser) -> None:
         group.addoption(f"--oloproof-{name}", **settings)
 
 
-def named_suite_files(options: argparse.Namespace) -> list[str]:
+def _named_suite_files(options: argparse.Namespace) -> list[str]:
     """Suite files among pytest's own arguments, such as `oloproof.yaml::conv00-t1`."""
     paths = (str(each).partition("::")[0] for each in options.file_or_dir or ())
     return [path for path in paths if path.replace("\\", "/").rpartition("/")[2] == SUITE_FILE]
@@ -66,4 +91,29 @@ def named_suite_files(options: argparse.Namespace) -> list[str]:
 
 def is_asked_for(options: argparse.Namespace) -> bool:
     given = any(getattr(options, f"oloproof_{name}", None) for name in _OPTIONS)
-    return given or bool(named_suite_files(options))
+    return given or bool(_named_suite_files(options))
+
+
+def is_dry(options: argparse.Namespace) -> bool:
+    """Whether pytest only lists or explains, so that nothing is called, stored or decided."""
+    return any(getattr(options, name, False) for name in _DRY_MODES)
+
+
+def absolute_path(config: pytest.Config, given: str) -> Path:
+    return Path(os.path.normpath(config.invocation_params.dir / Path(given).expanduser()))
+
+
+def suite_files(config: pytest.Config, options: argparse.Namespace) -> list[Path]:
+    named = [*(options.oloproof_suite or ()), *_named_suite_files(options)]
+    files = [absolute_path(config, each) for each in named]
+    if options.oloproof_policy and not options.oloproof_suite:
+        beside = absolute_path(config, options.oloproof_policy).with_name(SUITE_FILE)
+        files += filter(Path.is_file, [beside])
+    return list(dict.fromkeys(files))
+
+
+def project_folder(config: pytest.Config, options: argparse.Namespace) -> Path:
+    """Where the store is. Not rootdir, which moves with the arguments."""
+    if files := suite_files(config, options):
+        return files[0].parent
+    return config.inipath.parent if config.inipath else config.invocation_params.dir

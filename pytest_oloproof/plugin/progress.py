@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pytest_oloproof.plugin.fixtures import TRIAL
+from pytest_oloproof.plugin.fixtures import CASE_RUN
 
 _EVERY_S = 15
 
@@ -23,7 +23,7 @@ class Progress:
             return
         self._shown = now
         # xdist's controller has no items, only their number.
-        total = sum(TRIAL in item.stash for item in session.items) or session.testscollected
+        total = sum(CASE_RUN in item.stash for item in session.items) or session.testscollected
         left_s = (total - self._done) * (now - self._started) / (self._done - self._timed_from)
         left = f"{left_s / 60:.0f} min" if left_s >= 90 else f"{left_s:.0f} s"
         if terminal := session.config.pluginmanager.get_plugin("terminalreporter"):

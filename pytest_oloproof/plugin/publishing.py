@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,13 +13,12 @@ from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.gate.verdict import Verdict, worst_exit_code
 from pytest_oloproof.model.rating import identify_answers
 from pytest_oloproof.model.run import Run
-from pytest_oloproof.plugin.ending import Ending
+from pytest_oloproof.plugin.exit_status import SessionOutcome
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.report import formats, junit, terminal
 from pytest_oloproof.report.data import json_report, listing_summary
 from pytest_oloproof.report.lines import Line
 from pytest_oloproof.report.output_files import SAVE, OutputFiles
-from pytest_oloproof.store.generations import Generations
 from pytest_oloproof.store.project import Project
 
 # With one of these statuses, a session that collected no suite may still have had one.
@@ -43,9 +41,7 @@ class Publisher:
         """Raises ConfigError if an output option would destroy a file."""
         self._files.check(*self._junit_paths)
 
-    def publish(
-        self, run: Run | None, begun: str | None, ending: Ending, generations: Sequence[int] = ()
-    ) -> int:
+    def publish(self, run: Run | None, begun: str | None, ended: SessionOutcome) -> int:
         """Returns the exit status.
 
         `run` is None after a configuration error. `begun` is its id, if the store lists it.
@@ -53,15 +49,19 @@ class Publisher:
         settings = self._settings
         try:
             if run is None:
-                return self._refuse(ending.problem or "", ending.exit_code, begun)
-            if not run.suites and not settings.gating and not ending.is_ours:
-                status, problem = ending.pytest_status, "No oloproof suite was collected."
+                return self._refuse(ended.problem or "", ended.exit_code, begun)
+            if not run.suites and not settings.gating and not ended.is_ours:
+                status, problem = ended.pytest_status, "No oloproof suite was collected."
                 return self._refuse(problem, status, begun, is_failure=status in _BROKEN)
-            code = ending.exit_code if settings.gating or ending.is_ours else 0
-            run = replace(run, session_exit_code=code, session_problem=ending.problem)
+            code = ended.exit_code if settings.gating or ended.is_ours else 0
+            run = replace(run, session_exit_code=code, session_problem=ended.problem)
             verdict = with_session(
                 verdict_of(
-                    settings.project, identify_answers(run), settings.policy, settings.baseline
+                    settings.project,
+                    identify_answers(run),
+                    settings.policy,
+                    settings.baseline,
+                    settings.registry,
                 )
             )
         except OloproofError as error:
@@ -71,14 +71,11 @@ class Publisher:
                 verdict = step(verdict)
             except OloproofError as error:
                 verdict = _with_fault(verdict, error)
-        if run.status == "finished" and generations and not ending.crashes:
-            with suppress(OloproofError):  # they lapse within the hour in any case
-                Generations(settings.project.database, "").close(generations)
         if settings.config.hook.pytest_oloproof_verdict.get_hookimpls():
             report = json_report(verdict)
             settings.config.hook.pytest_oloproof_verdict(config=settings.config, report=report)
         self._lines = list(terminal.summary(verdict, settings.project.folder))
-        return verdict.exit_code if settings.gating else ending.pytest_status or verdict.exit_code
+        return verdict.exit_code if settings.gating else ended.pytest_status or verdict.exit_code
 
     def print(self) -> None:
         reporter = self._settings.config.pluginmanager.get_plugin("terminalreporter")
@@ -96,8 +93,7 @@ class Publisher:
         return verdict
 
     def _save(self, verdict: Verdict) -> Verdict:
-        traces = getattr(self._settings.option, "oloproof_traces", False)
-        return self._files.save(verdict, traces=traces)
+        return self._files.save(verdict, traces=self._settings.option.oloproof_traces)
 
     def _write_reports(self, verdict: Verdict) -> Verdict:
         self._files.write_reports(verdict)
@@ -110,6 +106,7 @@ class Publisher:
     ) -> int:
         """End a session that has no verdict."""
         settings = self._settings
+        message = settings.secrets.hidden(message)
         if not settings.dry:
             with suppress(OloproofError):
                 self._files.write_error(message, exit_code)

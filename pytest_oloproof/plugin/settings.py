@@ -10,34 +10,41 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.model.run import Run
-from pytest_oloproof.plugin.activation import default_folder
-from pytest_oloproof.plugin.options import SUITE_FILE, named_suite_files
+from pytest_oloproof.plugin.options import absolute_path, is_dry, project_folder, suite_files
+from pytest_oloproof.registry import Registry
 from pytest_oloproof.store.project import Project
 from pytest_oloproof.store.saved import from_saved_text, saved_text
 
 ANY_SUITE = ""
-_DRY_MODES = "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow"
 _RERUN_OUTCOMES = {"failed": "missed", "errored": "errored", "pending": "pending"}
 
 
 class Settings:
+    """The policy, baseline, suite files and selection of one session."""
+
     def __init__(self, config: pytest.Config) -> None:
         self.config, self.option = config, config.option
         self.error: OloproofError | None = None
         self.worker: dict[str, Any] | None = getattr(config, "workerinput", None)
         self.gating = bool(self.option.oloproof_policy)
-        self.dry = any(config.getoption(name, False) for name in _DRY_MODES)
+        self.dry = is_dry(self.option)
         self.policy = Policy.without_rules()
         self.baseline: Run | None = None
         self.chosen: dict[str, list[str]] | None = None  # case ids, by suite or for ANY_SUITE
         self.shunned_folders: list[Path] = []  # which pytest skips, but which hold a suite file
-        self.suite_files = self._suite_files()
-        folder = self.suite_files[0].parent if self.suite_files else default_folder(config)
-        self.project = Project(folder)
+        self.resume_key: str | None = None if self.worker else os.urandom(6).hex()
+        self.resuming = False
+        self.notes: list[str] = []
+        self.suite_files = suite_files(config, self.option)
+        self.project = Project(project_folder(config, self.option))
+        self.registry = Registry(lambda: config.hook)
+        self.secrets = Secrets(())
+        self.secrets.add_folder(self.project.folder)
         config.add_cleanup(self.project.close)
         with self.keeping_error():
             self._read()
@@ -56,7 +63,7 @@ class Settings:
         return self.policy.early_stopping and not (self.option.oloproof_save or self.dry)
 
     def path(self, given: str) -> Path:
-        return Path(os.path.normpath(self.config.invocation_params.dir / Path(given).expanduser()))
+        return absolute_path(self.config, given)
 
     def briefing(self) -> dict[str, Any]:
         """What a worker cannot look up, since it may not share the controller's store."""
@@ -64,16 +71,9 @@ class Settings:
         return {
             "baseline": baseline,
             "chosen": self.chosen,
+            "resume": (self.resume_key, self.resuming),
             "error": self.error and str(self.error),
         }
-
-    def _suite_files(self) -> list[Path]:
-        named = [*(self.option.oloproof_suite or ()), *named_suite_files(self.option)]
-        files = [self.path(each) for each in named]
-        if self.gating and not self.option.oloproof_suite:
-            beside = self.path(self.option.oloproof_policy).with_name(SUITE_FILE)
-            files += filter(Path.is_file, [beside])
-        return list(dict.fromkeys(files))
 
     def _read(self) -> None:
         if self.gating:
@@ -85,16 +85,32 @@ class Settings:
         if self.worker:
             briefing = self.worker["oloproof"]
             self.chosen = briefing.get("chosen")
+            self.resume_key, self.resuming = briefing.get("resume", (None, False))
             self.baseline = briefing.get("baseline") and from_saved_text(briefing["baseline"])
             if briefing.get("error"):
                 raise OloproofError(briefing["error"])
         else:
             if reference := self.option.oloproof_baseline:
-                self.baseline = self.project.find(reference, self.config.invocation_params.dir)
+                self.baseline = self.project.find(
+                    reference, self.config.invocation_params.dir, with_results=True
+                )
             if which := self.option.oloproof_rerun:
                 self.chosen = self._cases_that_were(_RERUN_OUTCOMES[which])
             elif listed := self.option.oloproof_cases:
                 self.chosen = _listed_cases(self.path(listed))
+            if self.option.oloproof_resume:
+                self._resume()
+
+    def _resume(self) -> None:
+        """With nothing to finish the run starts afresh, so CI can always give the option."""
+        history = self.project.runs.history() if self.project.has_store else []
+        latest = next((each.run for each in history if each.status != "running"), None)
+        if latest is None or latest.status == "finished" or not latest.resume_key:
+            self.notes.append("Nothing was resumed: the latest run was not cut short.")
+        elif latest.commit != self.project.new_run().commit:
+            self.notes.append("Nothing was resumed: the latest run was on another commit.")
+        else:
+            self.resume_key, self.resuming = latest.resume_key, True
 
     def _include(self, file: Path) -> None:
         """Have pytest reach the file. Naming it beside its folder can drop it, or other tests."""
@@ -113,7 +129,7 @@ class Settings:
         ]
 
     def _cases_that_were(self, outcome: str) -> dict[str, list[str]]:
-        rated = self.project.rated_suites(self.project.find("latest"))
+        rated = self.project.rated_suites(self.project.find("latest", with_results=True))
         return {
             suite.name: [result.case_id for result in suite.results if result.outcome == outcome]
             for suite in rated

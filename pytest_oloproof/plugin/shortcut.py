@@ -13,8 +13,9 @@ import pytest
 
 from pytest_oloproof.evaluators.code import is_run_by_pytest
 from pytest_oloproof.model.values import plain
-from pytest_oloproof.plugin.compat import report_id, request_of
-from pytest_oloproof.running.trial import Trial
+from pytest_oloproof.plugin.call_fixtures import CallFixtures
+from pytest_oloproof.plugin.compat import parameters_of, printed_by, report_id, request_of
+from pytest_oloproof.running.runner import CaseRun
 
 _PHASES = ("setup", "call", "teardown", "makereport")
 _SETUP, _TEARDOWN = {"when": "setup"}, {"when": "teardown"}
@@ -23,6 +24,8 @@ _CALL_ONLY = ("terminal", "main", "cacheprovider", "stepwise")
 
 
 class Shortcut:
+    """Says when an item may take a shorter way, and then reports it as pytest would."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._entered: pytest.Collector | None = None
@@ -38,21 +41,20 @@ class Shortcut:
         marked = any(mark.name != "xdist_group" for mark in item.iter_markers())
         return was_inside and goes_on and not marked and self._unobserved
 
-    def may_fill(self, item: pytest.Function, trial: Trial) -> bool:
-        runner = trial.runner
-        if runner.surroundings.per_case or not self._unobserved or not runner.is_ready(trial):
+    def may_fill(self, item: pytest.Function, run: CaseRun, fixtures: CallFixtures) -> bool:
+        if fixtures.per_case or not self._unobserved:
             return False
-        known = {"request", "case", "output", *runner.suite.evaluators, *runner.surroundings.first}
+        known = {"request", "case", "output", *run.runner.suite.evaluators, *fixtures.before_call}
         return known.issuperset(item.fixturenames)
 
-    def passed(self, item: pytest.Item, started: float, news: Mapping[str, str]) -> bool:
+    def report_pass(self, item: pytest.Item, started: float, attributes: Mapping[str, str]) -> bool:
         stopped = time.time()
         times = {"start": started, "stop": stopped, "duration": stopped - started}
-        call = {"when": "call", **times, **news}
+        call = {"when": "call", "sections": printed_by(item), **times, **attributes}
         self._report(item, *([_SETUP, call, _TEARDOWN] if self._all_phases_are_heard else [call]))
         return True
 
-    def skipped(self, item: pytest.Item, reason: str) -> bool:
+    def report_skip(self, item: pytest.Item, reason: str) -> bool:
         where = str(item.path), 1, f"Skipped: {reason}"
         self._report(item, {"when": "setup", "outcome": "skipped", "longrepr": where}, _TEARDOWN)
         return True
@@ -91,13 +93,12 @@ class Shortcut:
         return [module for module in modules if not module.startswith("pytest_oloproof.")]
 
 
-def fill_fixtures(item: pytest.Function, trial: Trial) -> None:
+def fill_fixtures(item: pytest.Function, run: CaseRun) -> None:
     """Give the item our fixtures' values, which pytest then does not work out again."""
-    runner = trial.runner
-    if (execution := runner.execution(trial)).error is None:
+    runner = run.runner
+    if (execution := runner.execution(run)).error is None:
         item.funcargs |= {"request": request_of(item), "output": plain(execution.output)}
-        if callspec := getattr(item, "callspec", None):
-            item.funcargs |= callspec.params  # the case, and nothing else
+        item.funcargs |= parameters_of(item)
         for name, evaluator in runner.suite.evaluators.items():
             if not is_run_by_pytest(evaluator):
-                item.funcargs[name] = runner.judgment(trial, evaluator)
+                item.funcargs[name] = runner.judgment(run, evaluator)

@@ -10,30 +10,31 @@ import pytest
 from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.config.suite_file import load_suite_file
 from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.plugin.call_fixtures import closure, evaluators_in, has_own_output
 from pytest_oloproof.plugin.compat import FixtureGraph, set_up_like, sibling
-from pytest_oloproof.plugin.surroundings import evaluators_in, has_own_output, needs
+from pytest_oloproof.registry import Registry
 
 
 class CaseItem(pytest.Item):
     """A case that needs no fixture of its own, at two thirds of the cost of a Function."""
 
-    parent: "SuiteFile"
+    parent: "SuiteFileCollector"
 
     def setup(self) -> None:
         if self.parent.probe.fixturenames:  # autouse ones, of wider scope
             set_up_like(self, self.parent.probe)
 
     def runtest(self) -> None:
-        """The executor's hooks do the work, as they do for every other kind of case."""
+        """CaseHooks does the work, as it does for every other kind of case."""
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, 0, self.name
 
 
-class SuiteFile(pytest.Module):
+class SuiteFileCollector(pytest.Module):
     """A Module, so that fixtures of module scope have a node to live on."""
 
-    gather: Callable[["SuiteFile"], Iterator[pytest.Item]]
+    gather: Callable[["SuiteFileCollector"], Iterator[pytest.Item]]
     probe: pytest.Function
     _light = False
 
@@ -44,7 +45,6 @@ class SuiteFile(pytest.Module):
         return list(self.gather(self))
 
     def load(self) -> tuple[Suite, FixtureGraph]:
-        added = [each for found in self.ihook.pytest_oloproof_evaluators() for each in found]
         named: list[str] = []
 
         def fixture_named(name: str) -> Evaluator | None:
@@ -53,13 +53,13 @@ class SuiteFile(pytest.Module):
             named.append(name)
             return evaluators_in(FixtureGraph.of(self._requesting([name]))).get(name)
 
-        suite = load_suite_file(self.path, {each.type: each for each in added}, fixture_named)
+        suite = load_suite_file(self.path, Registry(lambda: self.ihook), fixture_named)
         self.probe = self._requesting(named)
         graph = FixtureGraph.of(self.probe)
         if has_own_output(graph):
             problem = "an `output` fixture of yours would hide this system from the evaluators"
             raise suite.declaration.error(("system",), problem)
-        scopes = {graph.definitions[name][-1].scope for name in needs(graph, graph.requested)}
+        scopes = {graph.definitions[name][-1].scope for name in closure(graph, graph.requested)}
         self._light = scopes.isdisjoint({"function", "class"})
         return suite, graph
 

@@ -1,244 +1,322 @@
-"""One suite's calls to its system and its judges."""
+"""Taking each case of a suite to its result: the system's output, then the judgments."""
 
 import copy
-import sys
+import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pytest_oloproof.calls.budget import cost_of
-from pytest_oloproof.calls.failures import CallFailed, as_output
-from pytest_oloproof.calls.identity import Identity
-from pytest_oloproof.calls.job import Job, Reply
+from pytest_oloproof.calls.call import Call, CallKey, CallOptions, execution_of
+from pytest_oloproof.calls.failures import UngradableOutput, as_output, format_error
+from pytest_oloproof.calls.limits import RateLimiter
 from pytest_oloproof.calls.loop import run_sync
-from pytest_oloproof.calls.paid import PaidCalls
-from pytest_oloproof.calls.system import System
-from pytest_oloproof.calls.usage import Usage, report_usage_in, reported
+from pytest_oloproof.calls.recording import Recording, Terms
+from pytest_oloproof.calls.scheduler import Scheduler
 from pytest_oloproof.config.options import Concurrency
 from pytest_oloproof.config.suite import Suite
-from pytest_oloproof.errors import listing
+from pytest_oloproof.errors import CallFailed, RunStopped
 from pytest_oloproof.evaluators.base import Evaluator
-from pytest_oloproof.evaluators.code import is_run_by_pytest
-from pytest_oloproof.evaluators.judging import judge
+from pytest_oloproof.evaluators.code import BodyEvaluator, is_run_by_pytest
+from pytest_oloproof.evaluators.judging import foregone, judge, validate_judgment, without_output
+from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.run import Execution
-from pytest_oloproof.model.values import ABSENT, digest, plain
-from pytest_oloproof.running.panel import Panel
-from pytest_oloproof.running.trial import Trial
-from pytest_oloproof.running.workshop import Workshop
-from pytest_oloproof.store.calls import Calls
+from pytest_oloproof.model.run import Execution, Origin, Result
+from pytest_oloproof.model.values import ABSENT, pick, plain
+from pytest_oloproof.running.caching import SystemCaching
+from pytest_oloproof.running.session import CallSession
 
-Freshness = Literal["cached", "whole", "subset"]
-
-_LOW_WATER = 64
-_HEAD_START_S = 0.003
+SYSTEM = "system"  # the role of whatever makes the output; an evaluator's role is its criterion
 
 
-@dataclass(frozen=True, slots=True)
-class Surroundings:
-    """The project's own fixtures that apply to a suite's calls."""
+@dataclass(slots=True, eq=False)
+class CaseRun:
+    """One replicate of one case, on its way to a result."""
 
-    modules: Mapping[str, list[Path]] = field(default_factory=dict)
-    per_case: tuple[str, ...] = ()  # a call made ahead would outrun these
-    first: tuple[str, ...] = ()  # all that must be set up before the call
+    runner: "SuiteRunner"
+    case: Case
+    replicate: int
+    is_started: bool = False
+    call: Call | None = None  # of the system, or of a test body that runs beside others
+    raised: BaseException | None = None  # by a test body that stands in for a system
+    judge_calls: Mapping[str, Call] | None = None
+    execution: Execution | None = None
+    origin: Origin = "called"
+    judgments: dict[str, Judgment] = field(default_factory=dict)
+    replayed_judgments: int = 0
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the system was called, and gave no output."""
+        return self.execution is not None and self.execution.error is not None
+
+    def key(self, role: str) -> CallKey:
+        return self.case.id, self.replicate, role
+
+    def reset(self) -> None:
+        """Let go of the result, and start afresh if the item is run again."""
+        self.call = self.raised = self.judge_calls = self.execution = None
+        self.is_started, self.judgments, self.replayed_judgments = False, {}, 0
 
 
-class Runner:
-    workshop: Workshop  # given once all suites are known
+class SuiteRunner:
+    """Makes the calls of one suite file or one marked test."""
 
-    def __init__(self, suite: Suite, surroundings: Surroundings, concurrency: int | None) -> None:
-        self.suite, self.surroundings = suite, surroundings
-        given = suite.options.concurrency
-        self.concurrency = given or Concurrency()
+    # These are known once all suites have been collected; see `prepare`.
+    session: CallSession
+    caching: SystemCaching
+    calls_ahead: bool
+    limiter: RateLimiter | None
+
+    def __init__(self, suite: Suite, concurrency: int | None) -> None:
+        """`concurrency` is the command line's, which outranks the suite's."""
+        self.suite = suite
+        self.concurrency = suite.options.concurrency or Concurrency()
         if concurrency:
             self.concurrency = self.concurrency.model_copy(update={"system": concurrency})
-        self.in_step = bool(surroundings.per_case) and not (given or concurrency)
+        self.concurrency_is_set = "system" in self.concurrency.model_fields_set
+        bodies = (name for name, each in suite.evaluators.items() if type(each) is BodyEvaluator)
+        self.body_criterion = next(bodies, None)
         self.judges = {name: each for name, each in suite.evaluators.items() if each.paid}
-        self.freshness: Freshness = "cached"
-        self.cautious = False  # the session may stop at any item, so little is paid for ahead
-        self.seed = ""
-        self.identity: Identity | None = None
-        self._foreseen: list[Trial] = []
-        self._wanted = 0
+        self._raised_on_threads = 0
+        self._asking = threading.Lock()
 
-    def current_identity(self) -> Identity:
-        """Where the test makes its own output, its module is the system."""
-        source = self.suite.source
-        system = self.suite.system or System(name="", folder=source.parent, modules=(source,))
-        workshop = self.workshop
-        fixtures = {
-            **(workshop.live_fixtures if self.suite.system else {}),
-            **self.surroundings.modules,
-        }
-        if not self.in_step:  # such outputs are not what a run in step would get
-            fixtures |= {f"{name}, outrun by calls": [] for name in self.surroundings.per_case}
-        return Identity(system, fixtures, workshop.watch, workshop.option)
+    def prepare(self, session: CallSession, caching: SystemCaching, *, calls_ahead: bool) -> None:
+        self.session, self.caching, self.calls_ahead = session, caching, calls_ahead
+        options, account = self.suite.options, session.account(self.suite)
+        self.limiter = session.limiter(self.suite.system) if self.suite.system else None
+        self._terms = Terms(
+            options.replay, caching.freshness, account, options.pricing, options.retention_days
+        )
 
-    def look_ahead(self, trial: Trial, upcoming: Callable[[], Iterable[Trial]]) -> None:
-        """Start the calls of this trial and of those that come straight after it."""
-        system = self.suite.system
-        if system is None:
-            return
-        if trial.position is None or len(self._foreseen) - trial.position < _LOW_WATER:
-            self._foresee(system, [t for t in (trial, *upcoming()) if t.position is None])
-        slots = self.workshop.share.of(self.concurrency.system)
-        window = 0 if self.in_step else slots if self.cautious else sys.maxsize
-        end = min(len(self._foreseen), (trial.position or 0) + window)
-        for ahead in self._foreseen[self._wanted : end]:
-            self._start(ahead)
-        self._wanted = max(self._wanted, end)
-        if system.call:
-            self._system_calls.look_up()
+    def close(self) -> None:
+        for evaluator in self.suite.evaluators.values():
+            evaluator.close()
+        if self._raised_on_threads:
+            self.session.notes.append(
+                f"The system of {self.suite.name} raised while it was called from several threads. "
+                "If it is not thread-safe, or runs an event loop of its own, set `concurrency: 1`."
+            )
 
-    def is_ready(self, trial: Trial) -> bool:
-        """Whether the trial can be finished without waiting for a call."""
-        if trial.position is None or self.judges:
-            return False
-        if (call := trial.call) and call.outcome is None and trial.position < self._wanted:
-            time.sleep(_HEAD_START_S)  # or instant calls and their items take turns, one by one
-        return call is None or isinstance(call.outcome, Reply)
+    @property
+    def slots(self) -> int:
+        return self._scheduler.size
 
-    def execution(self, trial: Trial) -> Execution:
-        """Raises NotCalled if the run was halted first."""
-        if trial.execution is None and (system := self.suite.system):
-            if trial.position is None:
-                self._foresee(system, [trial])
-            if trial.call:
-                reply = self._system_calls.reply(trial.call)
-                trial.execution = self._executed(
-                    reply.value, reply.error, reply.latency_ms, reply.usages
-                )
-                trial.origin = "cached" if reply.cached else "called"
+    def start(self, run: CaseRun, body: Callable[[], object] | None = None) -> None:
+        """Begin the case's call ahead of its item, and its judges' as soon as it has an output."""
+        run.is_started = True
+        if body:
+            run.call = Call(self._options, run.key(SYSTEM), _run_body, body)
+        else:
+            run.call = self._system_call(run)
+        if self.judges and not body:
+            self._judge_options  # noqa: B018  # made here, since `on_done` runs on other threads
+            if run.call is None:
+                self._ask_judges(run, self._recorded(run))
             else:
-                trial.execution, trial.origin = _recorded(system, trial), "recorded"
-        return trial.execution or Execution()
+                run.call.on_done = partial(self._ask_judges, run)
+        if run.call:
+            self._scheduler.submit(run.call)
 
-    def judgment(self, trial: Trial, evaluator: Evaluator) -> Judgment:
-        name, execution = evaluator.criterion, self.execution(trial)
-        if name not in trial.judgments:
-            if evaluator.paid:
-                trial.judgments[name] = self._panel.judgment(trial, evaluator, execution)
-            else:
-                trial.judgments[name] = judge(evaluator, trial.case, execution)
-        return trial.judgments[name]
+    def execution(self, run: CaseRun) -> Execution:
+        """The system's output or error. Raises RunStopped if the run was halted first."""
+        if run.execution is None and (system := self.suite.system):
+            if system.call is None:
+                run.execution, run.origin = self._recorded(run), "recorded"
+                return run.execution
+            if (call := run.call) is None:
+                call = run.call = self._system_call(run)
+                assert call is not None
+                self._scheduler.run_here(call)
+            run.execution = call.result()
+            run.origin = "cached" if call.reused else "called"
+            if run.is_started and call.exception and not isinstance(call.exception, CallFailed):
+                self._raised_on_threads += 1
+        return run.execution or Execution()
 
-    def observe(
-        self,
-        trial: Trial,
-        output: Any,
-        latency_ms: float | None = None,
-        usages: Sequence[Usage] = (),
-    ) -> None:
-        """Take an output that the test has made. Only its own functions can judge an object."""
+    @contextmanager
+    def producing(self, run: CaseRun) -> Iterator[list[Any]]:
+        """Around a test body or `output` fixture that stands in for a system.
+
+        The block appends the output, if there is one, to the list that it is given.
+        """
+        made: list[Any] = []
+        recording, output, error = self._record(run.key(SYSTEM), counts_as_call=True), None, None
+        recording.begin()
+        started = time.perf_counter()
         try:
-            data = as_output(output)
-        except CallFailed as problem:
-            data, evaluators = plain(output), self.suite.evaluators.items()
-            built_in = (name for name, each in evaluators if not is_run_by_pytest(each))
-            trial.judgments |= dict.fromkeys(built_in, Judgment.missing(str(problem)))
-        trial.execution = self._executed(data, None, latency_ms, usages)
+            with recording:
+                yield made
+            output = self._output_of(run, made[0]) if made else None
+        except BaseException as raised:
+            error = format_error(raised)
+            raise
+        finally:
+            seconds = time.perf_counter() - started + recording.saved_s
+            run.execution = execution_of(recording.finish(output=output), output, error, seconds)
 
-    def _executed(
-        self, output: Any, error: str | None, latency_ms: float | None, usages: Sequence[Usage]
-    ) -> Execution:
-        if not usages:
-            return Execution(output, error, latency_ms)
-        costs = [cost_of(usage, self.suite.options.pricing) for usage in usages]
-        return Execution(
-            output,
-            error,
-            latency_ms,
-            sum(usage.input_tokens for usage in usages),
-            sum(usage.output_tokens for usage in usages),
-            None if None in costs else sum(filter(None, costs)),
+    def observe(self, run: CaseRun, output: Any) -> None:
+        """Take the value of an `output` fixture of wider scope, which no case has paid for."""
+        try:
+            run.execution = Execution(output=self._output_of(run, output))
+        except UngradableOutput as problem:
+            run.execution = Execution(error=str(problem))
+
+    @contextmanager
+    def judging(self, run: CaseRun, criterion: str) -> Iterator[None]:
+        """Around an evaluator that runs on pytest's thread, and sets its judgment on `run`."""
+        recording = self._record(run.key(criterion), counts_as_call=False)
+        try:
+            with recording:
+                yield
+        finally:
+            recorded = recording.finish()
+            if recorded.stopped:
+                raise RunStopped(recorded.stopped)
+            if recorded.error and criterion in self.suite.evaluators:
+                run.judgments[criterion] = Judgment.missing(recorded.error)
+            run.replayed_judgments += recorded.all_replayed
+
+    def judgment(self, run: CaseRun, evaluator: Evaluator) -> Judgment:
+        name, execution = evaluator.criterion, self.execution(run)
+        if name in run.judgments:
+            return run.judgments[name]
+        if evaluator.paid and (call := self._ask_judges(run, execution).get(name)):
+            answer = call.result()
+            run.judgments[name] = Judgment.missing(answer.error) if answer.error else answer.output
+            run.replayed_judgments += call.all_replayed
+        else:
+            with self.judging(run, name):
+                run.judgments[name] = judge(evaluator, run.case, execution)
+        return run.judgments[name]
+
+    def take_result(self, run: CaseRun) -> Result:
+        """Judge what is left to judge."""
+        execution = self.execution(run)
+        for name, evaluator in self.suite.evaluators.items():
+            if not is_run_by_pytest(evaluator):
+                self.judgment(run, evaluator)
+            elif name not in run.judgments:  # pytest never got that far
+                on_error = evaluator.on_execution_error if execution.error else "missing"
+                run.judgments[name] = without_output(on_error, evaluator.score_range)
+        result = Result(
+            case_id=run.case.id,
+            replicate=run.replicate,
+            execution=execution,
+            judgments=run.judgments,
+            origin=run.origin,
+            cached_judgments=run.replayed_judgments,
         )
-
-    def _foresee(self, system: System, trials: list[Trial]) -> None:
-        if not trials:
-            return
-        self.identity = self.identity or self.current_identity()
-        self._panel  # noqa: B018  # opened here, since listeners run on other threads
-        calls = self._system_calls if system.call else None
-        work = partial(_call, system)
-        for trial in trials:
-            trial.position = len(self._foreseen)
-            self._foreseen.append(trial)
-            if calls:
-                key = digest(trial.case.id, plain(trial.case.input), trial.replicate)
-                trial.call = calls.foresee(Job(key, work, trial.case.input))
-
-    def _start(self, trial: Trial) -> None:
-        if trial.position is None or self.suite.system is None:
-            return
-        if (call := trial.call) is None:
-            if self.judges:
-                self._panel.ask(trial, _recorded(self.suite.system, trial))
-            return
-        if self.judges:
-            call.listener = partial(self._pass_to_judges, trial)
-            self._pass_to_judges(trial, call)
-        self._system_calls.want(call)
-
-    def _pass_to_judges(self, trial: Trial, call: Job) -> None:
-        if isinstance(reply := call.outcome, Reply) and trial.call is call:
-            self._panel.ask(trial, Execution(reply.value, reply.error))
+        run.reset()
+        return result
 
     @cached_property
-    def _system_calls(self) -> PaidCalls:
-        workshop, system, identity = self.workshop, self.suite.system, self.identity
+    def _scheduler(self) -> Scheduler:
+        return self.session.scheduler(self.suite, SYSTEM, self.concurrency.system)
+
+    @cached_property
+    def _judge_scheduler(self) -> Scheduler:
+        return self.session.scheduler(self.suite, "judge", self.concurrency.judge)
+
+    @cached_property
+    def _options(self) -> CallOptions:
+        system = self.suite.system
+        timeout_s = system.timeout_s if system else None
+        return CallOptions(
+            record=partial(self._record, counts_as_call=True, timeout_s=timeout_s),
+            halted=self._scheduler.halted,
+            timeout_s=timeout_s,
+            limiter=self.limiter,
+            take_turn=self._turn_taker(SYSTEM, self.concurrency.system),
+            outputs=self.caching.open() if system else None,
+        )
+
+    @cached_property
+    def _judge_options(self) -> dict[str, CallOptions]:
+        return {
+            name: CallOptions(
+                record=partial(
+                    self._record,
+                    counts_as_call=True,
+                    timeout_s=_timeout_of(each),
+                    hosts=each.replay_hosts(),
+                ),
+                halted=self._judge_scheduler.halted,
+                timeout_s=_timeout_of(each),
+                take_turn=self._turn_taker("judge", self.concurrency.judge),
+            )
+            for name, each in self.judges.items()
+        }
+
+    def _turn_taker(self, role: str, concurrency: int) -> Any:
+        locks = self.session.project.database.path.with_name(f"pytest.turn-{role}")
+        return self.session.quota.turn_taker(concurrency, locks)
+
+    def _record(self, key: CallKey, **options: Any) -> Recording:
+        return self.session.recorder.recording(self._terms, (self.suite.name, *key), **options)
+
+    def _system_call(self, run: CaseRun) -> Call | None:
+        if self.suite.system is None or self.suite.system.call is None:
+            return None
+        return Call(self._options, run.key(SYSTEM), self._call_system, run.case.input)
+
+    def _call_system(self, given: Any) -> Any:
+        __tracebackhide__ = True
+        system = self.suite.system
         assert system is not None
-        assert identity is not None
-        workshop.secrets.add()
-        fingerprint, fresh = identity.fingerprint(), self.freshness == "whole"
-        generation = workshop.generations.open(fingerprint, fresh=fresh, seed=self.seed)
-        workshop.opened.append(generation.id)
-        if generation.changes and fingerprint.lasting:
-            changed = listing(generation.changes)
-            workshop.notes.append(f"The cache of {system.name} was dropped: {changed} changed.")
-        if identity.unwatched and system.cache:
-            workshop.notes.append(
-                f"Outputs of {system.name} are not cached, since {listing(identity.unwatched)} "
-                "was imported before pytest began, and may have changed or read files unseen."
-            )
-        if generation.resumed:
-            workshop.notes.append(
-                f"Outputs of {system.name} from an unfinished run were reused. "
-                "If it has changed since, use --oloproof-refresh."
-            )
-        if self.in_step:
-            workshop.notes.append(
-                f"{self.suite.name} is called one case at a time, in step with "
-                f"{listing(self.surroundings.per_case)}. Set `concurrency` to call ahead."
-            )
-        paid = PaidCalls(
-            Calls(workshop.project.database, generation.id),
-            workshop.pool(self.suite, "system", self.concurrency.system),
-            workshop.secrets,
-            timeout_s=system.timeout_s,
-            pace=workshop.pace(system),
-            reuse=self.freshness != "subset",
-            files_used=identity.files_used,
-        )
-        return workshop.keep(paid)
+        assert system.call is not None
+        return as_output(run_sync(system.call(copy.deepcopy(given)), system.timeout_s))
 
-    @cached_property
-    def _panel(self) -> Panel:
-        fixtures = sorted(self.surroundings.modules)
-        return Panel(self.suite, self.workshop, self.concurrency.judge, fixtures)
+    def _recorded(self, run: CaseRun) -> Execution:
+        assert self.suite.system is not None
+        outputs = (self.suite.system.recorded or {}).get(run.case.id, ())
+        output = outputs[run.replicate] if run.replicate < len(outputs) else ABSENT
+        if output is ABSENT:
+            return Execution(error="No output was recorded")
+        return Execution(output=output)
 
+    def _ask_judges(self, run: CaseRun, execution: Execution) -> Mapping[str, Call]:
+        """Start the case's paid evaluators, unless another thread has."""
+        with self._asking:
+            if run.judge_calls is None:
+                run.judge_calls = {
+                    name: Call(
+                        self._judge_options[name],
+                        run.key(name),
+                        partial(_ask_judge, each, run.case),
+                        pick(execution.output, each.field),
+                    )
+                    for name, each in self.judges.items()
+                    if foregone(each, run.case, execution) is None
+                }
+                for call in run.judge_calls.values():
+                    self._judge_scheduler.submit(call)
+            return run.judge_calls
 
-def _call(system: System, given: Any) -> Any:
-    assert system.call is not None
-    output = as_output(run_sync(system.call(copy.deepcopy(given)), system.timeout_s))
-    if not reported.get():
-        report_usage_in(output)
-    return output
+    def _output_of(self, run: CaseRun, made: Any) -> Any:
+        """An object that is not data can be judged only by the test's own functions."""
+        try:
+            return as_output(made)
+        except UngradableOutput:
+            raise
+        except CallFailed as problem:
+            evaluators = self.suite.evaluators.items()
+            built_in = (name for name, each in evaluators if not is_run_by_pytest(each))
+            run.judgments |= dict.fromkeys(built_in, Judgment.missing(str(problem)))
+            return plain(made)
 
 
-def _recorded(system: System, trial: Trial) -> Execution:
-    outputs = (system.recorded or {}).get(trial.case.id, ())
-    output = outputs[trial.replicate] if trial.replicate < len(outputs) else ABSENT
-    return Execution(error="No output was recorded") if output is ABSENT else Execution(output)
+def _run_body(body: Callable[[], object]) -> None:
+    __tracebackhide__ = True
+    body()
+
+
+def _ask_judge(evaluator: Evaluator, case: Case, value: Any) -> Judgment:
+    answer = run_sync(evaluator.judge(case, value), _timeout_of(evaluator))
+    return validate_judgment(answer, evaluator.score_range)
+
+
+def _timeout_of(evaluator: Evaluator) -> float:
+    return float(getattr(evaluator, "timeout_s", 120))

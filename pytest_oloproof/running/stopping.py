@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from pytest_oloproof import stats
+from pytest_oloproof.gate.repeats import independent_units
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.model.run import EarlyLook, Result, SuiteRun
 from pytest_oloproof.model.values import digest
@@ -13,8 +14,8 @@ from pytest_oloproof.model.values import digest
 
 def with_looks(plan: SuiteRun, seed: str) -> SuiteRun:
     """Units are shuffled by their own digests, so the order of the rows changes nothing."""
-    units = plan.units()
-    shuffled = [units[unit] for unit in sorted(units, key=lambda unit: digest(seed, unit))]
+    units = independent_units(plan)
+    shuffled = sorted(units, key=lambda ids: digest(seed, min(ids)))
     cases_by = list(accumulate(map(len, shuffled)))
     looks = (EarlyLook(cases_by[look.units - 1], look.share) for look in stats.looks(len(units)))
     order = tuple(case_id for unit in shuffled for case_id in unit)
@@ -22,6 +23,8 @@ def with_looks(plan: SuiteRun, seed: str) -> SuiteRun:
 
 
 class EarlyStop:
+    """Takes each look once its results are in, and lets no later case run if it decides."""
+
     def __init__(
         self, plans: Mapping[str, SuiteRun], decide: Callable[[list[SuiteRun]], list[Decision]]
     ) -> None:

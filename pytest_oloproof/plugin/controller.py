@@ -1,54 +1,69 @@
-"""Hearing what the executors send, and putting the run together."""
+"""Hearing what the workers send, and putting the run together."""
 
 import os
 from collections import defaultdict
 from collections.abc import Generator
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.model.run import Result, Run, Spend, SuiteRun
-from pytest_oloproof.plugin.ending import Ending
+from pytest_oloproof.plugin.compat import load_conftests
+from pytest_oloproof.plugin.exit_status import SessionOutcome
 from pytest_oloproof.plugin.messages import Closing, read_message
+from pytest_oloproof.plugin.options import EXIT_STATUS
 from pytest_oloproof.plugin.progress import Progress
 from pytest_oloproof.plugin.publishing import Publisher
 from pytest_oloproof.plugin.settings import Settings
+from pytest_oloproof.reuse.cache import Cache
+from pytest_oloproof.reuse.outputs import RESUME_PREFIX
 
 _WORST_FIRST = "missed", "errored", "pending", "passed"
 _LABELS = {"missed": "m", "errored": "e", "pending": "?"}
 
 
-class Recorder:
+class Controller:
+    """Hears every result, compares them with the plan, and sets the exit status."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._publisher = settings, Publisher(settings)
-        self._ending = Ending(gating=settings.gating)
+        self._outcome = SessionOutcome(gating=settings.gating)
         self._results: dict[str, dict[tuple[str, int], Result]] = defaultdict(dict)
         self._skipped: dict[str, set[str]] = defaultdict(set)
         self._closings: list[Closing] = []
         self._progress = Progress()
         self._session: pytest.Session | None = None
         self._run: Run | None = None
-        settings.config.pluginmanager.register(self._ending, "oloproof-ending")
+        settings.config.pluginmanager.register(self._outcome, "oloproof-outcome")
+        with settings.keeping_error():
+            self._publisher.check()
+        # Begun now, so that a process that dies while it collects is the latest run too.
+        if not settings.error and not settings.dry:
+            with settings.keeping_error():
+                run = self._new_run()
+                settings.project.runs.begin(run)
+                self._run = run
         scatters = settings.config.getoption("dist", "no") in ("load", "worksteal")
-        if settings.stops_early and scatters:  # the executors then keep the cases on one worker
+        if settings.stops_early and scatters:  # the workers then keep the cases on one worker
             settings.option.dist = "loadgroup"
 
     def hear_report(self, report: pytest.TestReport) -> None:
         # Taken off the report, which pytest keeps to the end: outputs can be large.
-        suite, news = read_message(vars(report).pop("oloproof"))
-        if isinstance(news, str):
-            self._skipped[suite].add(news)
+        suite, heard = read_message(vars(report).pop("oloproof"))
+        if isinstance(heard, str):
+            self._skipped[suite].add(heard)
             return
         # Reruns and `--dist each` report a case twice. A second try must not improve on the first.
-        results, key = self._results[suite], (news.case_id, news.replicate)
-        results[key] = min(results[key], news, key=_merit) if key in results else news
+        results, key = self._results[suite], (heard.case_id, heard.replicate)
+        results[key] = min(results[key], heard, key=_merit) if key in results else heard
         if self._session:
-            self._progress.advance(self._session, was_cached=news.origin == "cached")
+            self._progress.advance(self._session, was_cached=heard.origin == "cached")
 
-    def hear_closing(self, closing: Closing | str) -> None:
-        self._closings.append(Closing.read(closing) if isinstance(closing, str) else closing)
+    def hear_closing(self, message: Closing | str) -> None:
+        self._closings.append(Closing.read(message) if isinstance(message, str) else message)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(
@@ -64,11 +79,6 @@ class Recorder:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         self._session = session
-        if not self._settings.error and not self._settings.dry:
-            with self._settings.keeping_error():
-                run = self._new_run()
-                self._settings.project.runs.begin(run)
-                self._run = run
         if self._settings.error:
             session.items.clear()
         return (yield from self._without_usage_errors())
@@ -87,16 +97,23 @@ class Recorder:
         self, session: pytest.Session, exitstatus: int
     ) -> Generator[None, None, None]:
         yield
-        settings, ending, closings = self._settings, self._ending, self._closings
-        errors = [(str(settings.error), settings.error.exit_code)] if settings.error else []
+        settings, ended, closings = self._settings, self._outcome, self._closings
+        own = [settings.error] if settings.error else []
+        errors = [(settings.secrets.hidden(str(each)), each.exit_code) for each in own]
         errors += [each.error for each in closings if each.error]
-        ending.settle(session, exitstatus, errors)
-        if settings.dry and not ending.is_misconfigured:
+        ended.settle(session, exitstatus, errors)
+        if settings.dry and not ended.is_misconfigured:
             return
-        run = None if ending.is_misconfigured else self._assembled()
-        generations = [number for each in closings for number in each.generations]
+        run = None if ended.is_misconfigured else self._assembled()
+        for suite in run.suites if run else ():
+            if suite.metrics:  # xdist's controller has not loaded the conftests that add types
+                load_conftests(settings.config, settings.project.folder / suite.source)
         begun = self._run.id if self._run else None
-        session.exitstatus = self._publisher.publish(run, begun, ending, generations)
+        session.exitstatus = self._publisher.publish(run, begun, ended)
+        settings.config.stash[EXIT_STATUS] = session.exitstatus
+        if run and run.status == "finished":
+            with suppress(OloproofError), closing(Cache(settings.project.folder)) as cache:
+                cache.drop(RESUME_PREFIX)
 
     def _without_usage_errors(self) -> Generator[None, object, object]:
         """A path that does not exist would exit 4, which under a policy means manual review."""
@@ -113,6 +130,7 @@ class Recorder:
         run = replace(
             settings.project.new_run(),
             baseline_id=settings.baseline.id if settings.baseline else None,
+            resume_key=settings.resume_key,
         )
         if not settings.gating:
             return run
@@ -124,15 +142,15 @@ class Recorder:
 
     def _assembled(self) -> Run:
         plans: dict[str, list[SuiteRun]] = defaultdict(list)
-        for closing in self._closings:
-            for plan in closing.plans:
-                plans[plan.name].append(plan)
+        for plan in (plan for each in self._closings for plan in each.suites):
+            plans[plan.name].append(plan)
+        notes = [*self._settings.notes, *(note for each in self._closings for note in each.notes)]
         return replace(
             self._run or self._new_run(),
-            status=self._ending.status if self._closings else "interrupted",
+            status=self._outcome.status if self._closings else "interrupted",
             suites=tuple(map(self._with_results, plans.values())),
             spend=Spend.total(each.spend for each in self._closings),
-            notes=tuple(dict.fromkeys(note for each in self._closings for note in each.notes)),
+            notes=tuple(dict.fromkeys(notes)),
         )
 
     def _with_results(self, copies: list[SuiteRun]) -> SuiteRun:
@@ -148,8 +166,6 @@ class Recorder:
             plan,
             results=tuple(heard[key] for key in keys if key in heard),
             unselected=tuple(sorted(left_out)),
-            identity=next((each.identity for each in copies if each.identity), {}),
-            reads={path: content for each in copies for path, content in each.reads.items()},
             stopped_after=next(stops, None),
         )
 

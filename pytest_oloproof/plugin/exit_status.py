@@ -8,7 +8,9 @@ from pytest_oloproof.gate.verdict import worst_exit_code
 from pytest_oloproof.model.run import RunStatus
 
 
-class Ending:
+class SessionOutcome:
+    """Counts what went wrong outside the suites, and turns it into an exit code."""
+
     def __init__(self, *, gating: bool) -> None:
         self.exit_code = 0
         self.problem: str | None = None
@@ -65,10 +67,10 @@ class Ending:
         if (status and not problems) or session.exitstatus not in (0, status):
             problems.append((1, "Another plugin has failed the session."))
         self.exit_code = worst_exit_code(*(code for code, _ in problems))
-        self.problem = _told(problems)
+        self.problem = _message(problems)
 
 
-def _told(problems: Sequence[tuple[int, str]]) -> str | None:
+def _message(problems: Sequence[tuple[int, str]]) -> str | None:
     """A configuration error is told alone, since all else follows from it."""
     refusals = [message for code, message in problems if code == 2]
     messages = refusals[:1] or dict.fromkeys(message for _, message in problems if message)

@@ -1,4 +1,4 @@
-"""From suites to items: each item gets a trial, and each suite a runner."""
+"""From suites to items: each item gets a case to run, and each suite a runner."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,26 +9,26 @@ from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import printable
+from pytest_oloproof.plugin.call_fixtures import CallFixtures, call_fixtures, call_fixtures_of_test
 from pytest_oloproof.plugin.compat import FixtureGraph, calls_of, relabelled
-from pytest_oloproof.plugin.fixtures import TRIAL, own_copy
-from pytest_oloproof.plugin.inline import declared_suite
+from pytest_oloproof.plugin.fixtures import CASE_RUN, own_copy
+from pytest_oloproof.plugin.gc_tuning import gc_paused
+from pytest_oloproof.plugin.marker import declared_suite
 from pytest_oloproof.plugin.settings import Settings
-from pytest_oloproof.plugin.suite_file import SuiteFile
-from pytest_oloproof.plugin.surroundings import surroundings_in, surroundings_of_test
-from pytest_oloproof.plugin.tenure import tenured
-from pytest_oloproof.running.runner import Runner, Surroundings
-from pytest_oloproof.running.trial import Trial
+from pytest_oloproof.plugin.suite_file import SuiteFileCollector
+from pytest_oloproof.running.runner import CaseRun, SuiteRunner
 
 
 class Collection:
+    """Declares the suites that pytest comes across, and ties their cases to items."""
+
     def __init__(self, settings: Settings, unopened_classes: set[pytest.Class]) -> None:
         self._settings, self._unopened_classes = settings, unopened_classes
-        self._runners: dict[str, Runner] = {}  # by the node id of the test or the file
-        self._trials: dict[tuple[pytest.Collector | None, str], Trial] = {}  # by parent and name
-
-    @property
-    def runners(self) -> list[Runner]:
-        return list(self._runners.values())
+        self.fixtures: dict[SuiteRunner, CallFixtures] = {}  # of every runner
+        self._runners: dict[str, SuiteRunner] = {}  # by the node id of the test or the file
+        self._case_runs: dict[
+            tuple[pytest.Collector | None, str], CaseRun
+        ] = {}  # by parent and name
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -37,18 +37,20 @@ class Collection:
             return None
         return not any(file.is_relative_to(collection_path) for file in self._settings.suite_files)
 
-    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> SuiteFile | None:
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> SuiteFileCollector | None:
         if file_path not in self._settings.suite_files:
             return None
-        file = SuiteFile.from_parent(parent, path=file_path)
+        file = SuiteFileCollector.from_parent(parent, path=file_path)
         file.gather = self._declare_file
         return file
 
     def declare_test(self, metafunc: pytest.Metafunc) -> None:
         definition = metafunc.definition
-        with self._settings.keeping_error(), tenured():
+        with self._settings.keeping_error(), gc_paused():
             suite = declared_suite(metafunc)
-            runner = self._runner(definition.nodeid, suite, surroundings_of_test(metafunc))
+            runner = self._runner(definition.nodeid, suite, call_fixtures_of_test(metafunc))
             calls, graph = calls_of(metafunc), FixtureGraph.of(definition)
             sees_case = "case" in graph.requested or any(
                 "case" in each.argnames for found in graph.definitions.values() for each in found
@@ -58,65 +60,75 @@ class Collection:
                 metafunc.parametrize("oloproof_case", [None], ids=["case"])
                 calls = calls_of(metafunc)
             if not calls:
-                self._trials[definition.parent, definition.name] = Trial(runner, suite.cases[0], 0)
+                self._case_runs[definition.parent, definition.name] = CaseRun(
+                    runner, suite.cases[0], 0
+                )
                 return
             labelled = []
             for call, case in zip(calls, suite.cases, strict=True):
                 given = call.params.get("case")
                 is_case = isinstance(given, Case)
-                for label, trial in _trials(runner, case, case.id if is_case else call.id):
+                for label, run in _case_runs(runner, case, case.id if is_case else call.id):
                     own = {"case": own_copy(given)} if is_case and sees_case else {}
                     labelled.append(relabelled(call, label, own))
-                    self._trials[definition.parent, f"{definition.name}[{label}]"] = trial
+                    self._case_runs[definition.parent, f"{definition.name}[{label}]"] = run
             calls[:] = labelled
 
     def complete(self, items: list[pytest.Item]) -> None:
-        """Give the items their trials, and see the whole of every suite that any is part of."""
-        modules = {runner.suite.source for runner in self.runners}
+        """Give the items their cases, and see the whole of every suite that any is part of."""
+        modules = {runner.suite.source for runner in self.fixtures}
         for unopened in sorted(self._unopened_classes, key=lambda node: node.nodeid):
             if unopened.path in modules:
                 _open(unopened)
         for item in items:
-            if trial := self._trials.get((item.parent, item.name)):
-                item.stash[TRIAL] = trial
+            if run := self._case_runs.get((item.parent, item.name)):
+                item.stash[CASE_RUN] = run
             elif isinstance(item, pytest.Function) and item.get_closest_marker("oloproof"):
                 problem = "the marker works on plain pytest tests, not on unittest's"
                 raise ConfigError(problem, file=item.path, key=item.name)
-        self._trials.clear()
+        self._case_runs.clear()
         if self._settings.worker and self._settings.stops_early:
             _keep_on_one_worker(items, self._settings.config)
 
-    def _declare_file(self, file: SuiteFile) -> Iterator[pytest.Item]:
-        with self._settings.keeping_error(), tenured():
+    def _declare_file(self, file: SuiteFileCollector) -> Iterator[pytest.Item]:
+        with self._settings.keeping_error(), gc_paused():
             if self._settings.error:
                 return  # importing the system may be slow, and could only add a second fault
+            self._settings.secrets.add_folder(file.path.parent)
             suite, graph = file.load()
-            runner = self._runner(str(file.path), suite, surroundings_in(graph))
+            runner = self._runner(str(file.path), suite, call_fixtures(graph))
             for case in suite.cases:
-                for label, trial in _trials(runner, case, case.id):
+                for label, run in _case_runs(runner, case, case.id):
                     item = file.item(label)
-                    item.stash[TRIAL] = trial
+                    item.stash[CASE_RUN] = run
                     yield item
 
-    def _runner(self, key: str, suite: Suite, surroundings: Surroundings) -> Runner:
-        concurrency = self._settings.option.oloproof_concurrency
-        return self._runners.setdefault(key, Runner(suite, surroundings, concurrency))
+    def _runner(self, key: str, suite: Suite, fixtures: CallFixtures) -> SuiteRunner:
+        if key not in self._runners:
+            runner = SuiteRunner(suite, self._settings.option.oloproof_concurrency)
+            self._runners[key], self.fixtures[runner] = runner, fixtures
+            secrets = self._settings.secrets
+            secrets.add_folder(suite.source.parent)
+            secrets.add(suite.secrets())
+            ids = (name for case in suite.cases for name in (case.id, case.group_id) if name)
+            secrets.keep([suite.name, *suite.evaluators, *ids])
+        return self._runners[key]
 
 
-def _trials(runner: Runner, case: Case, label: str) -> Iterator[tuple[str, Trial]]:
+def _case_runs(runner: SuiteRunner, case: Case, label: str) -> Iterator[tuple[str, CaseRun]]:
     """With the group in each label, so that `-k` can select a conversation."""
     if case.group_id and case.group_id not in label:
         label = f"{case.group_id}-{label}"
     label, replicates = printable(label), runner.suite.options.replicates
     for replicate in range(replicates):
-        yield f"{label}-r{replicate}" if replicates > 1 else label, Trial(runner, case, replicate)
+        yield f"{label}-r{replicate}" if replicates > 1 else label, CaseRun(runner, case, replicate)
 
 
 def _keep_on_one_worker(items: list[pytest.Item], config: pytest.Config) -> None:
     """A look needs all results so far, and xdist has no way to tell workers to wait for one."""
     config.option.loadgroup = True
     for item in items:
-        if TRIAL in item.stash:
+        if CASE_RUN in item.stash:
             item.add_marker(pytest.mark.xdist_group("oloproof"))
 
 

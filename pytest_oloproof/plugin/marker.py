@@ -12,12 +12,9 @@ from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.importing import importable_name, modules_of
 from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.config.suite import Suite, locate_errors
-from pytest_oloproof.config.system_spec import (
-    SystemOptions,
-    SystemSpec,
-    callable_system,
-    described_system,
-)
+from pytest_oloproof.config.system_spec import described_system
+from pytest_oloproof.config.systems.base import SystemOptions
+from pytest_oloproof.config.systems.function import callable_system
 from pytest_oloproof.datasets.loading import DatasetSpec, identified, load_dataset
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
@@ -26,14 +23,17 @@ from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.files.document import Document
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import compact, plain
+from pytest_oloproof.plugin.call_fixtures import evaluators_in, has_own_output
 from pytest_oloproof.plugin.compat import FixtureGraph, calls_of
-from pytest_oloproof.plugin.surroundings import evaluators_in, has_own_output
+from pytest_oloproof.registry import Registry
 
 _OF_ONE_CASE = {"group_id", "metadata"}
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
 class Marker(SuiteOptions):
+    """The keywords of the marker."""
+
     dataset: DatasetSpec | None = None
     cases: Any = None
     system: Any = None
@@ -47,6 +47,7 @@ def declared_suite(metafunc: pytest.Metafunc) -> Suite:
     """Leaves the test with one parameter set for each case, or with none if it is the one case."""
     declaration = _declaration(metafunc)
     marker = declaration.validate(Marker)
+    registry = Registry(lambda: metafunc.definition.ihook)
     name = marker.suite or metafunc.definition.name.removeprefix("test_")
     with locate_errors(declaration):
         if given := _given_cases(marker, declaration):
@@ -54,12 +55,14 @@ def declared_suite(metafunc: pytest.Metafunc) -> Suite:
         cases = _cases(metafunc, marker)
         graph = FixtureGraph.of(metafunc.definition)
         body = BodyEvaluator(
-            source=source_digest(metafunc.function) if _takes_cases(metafunc) else ""
+            source=source_digest(metafunc.function) if _takes_cases(metafunc) else "",
+            function=metafunc.function,
+            takes_output="output" in graph.definitions,
         )
         evaluators = _evaluators(graph, marker, {marker.criterion or name: body}, declaration)
         _check_output(graph, marker, with_cases=_takes_cases(metafunc))
     with locate_errors(declaration, "system"):
-        system = _system(marker.system, metafunc, declaration)
+        system = _system(marker.system, metafunc, declaration, registry)
     return Suite(
         name=name,
         declaration=declaration,
@@ -68,6 +71,7 @@ def declared_suite(metafunc: pytest.Metafunc) -> Suite:
         system=system,
         evaluators=evaluators,
         options=marker,
+        registry=registry,
     )
 
 
@@ -173,14 +177,16 @@ def _check_output(graph: FixtureGraph, marker: Marker, *, with_cases: bool) -> N
         raise ConfigError("needs `dataset` or `cases` to be called on", key="system")
 
 
-def _system(given: Any, metafunc: pytest.Metafunc, declaration: Document) -> System | None:
+def _system(
+    given: Any, metafunc: pytest.Metafunc, declaration: Document, registry: Registry
+) -> System | None:
     folder = declaration.path.parent
     if given is None:
         return None
     if hasattr(metafunc.function, "patchings"):
         raise ConfigError("is called before `@patch` on the test applies; patch in a fixture")
     if isinstance(given, dict):
-        return described_system(declaration.validate(SystemSpec, ("system",)), folder)
+        return described_system(declaration, registry)
     if not callable(given):
         raise ConfigError("must be a callable, or a dict like a suite file's `system`")
     if (name := importable_name(given)) and (modules := modules_of(given)):

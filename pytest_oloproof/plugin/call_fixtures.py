@@ -1,0 +1,146 @@
+"""Sorting a test's fixtures into its evaluators, and those that may shape the system's calls."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.evaluators.code import FunctionEvaluator
+from pytest_oloproof.plugin.compat import FixtureGraph, calls_of, is_parameter
+from pytest_oloproof.reuse.fingerprint import is_library
+
+EVALUATOR_ATTRIBUTE = "oloproof_evaluator"
+_PATCHING = {"patch", "MonkeyPatch", "setattr", "environ"}
+_HARMLESS_MARKS = {
+    *("oloproof", "parametrize", "skip", "skipif", "xfail", "filterwarnings"),
+    *("xdist_group", "asyncio", "anyio", "timeout", "flaky"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class CallFixtures:
+    """The fixtures that apply to a suite's calls. A call made ahead would miss per-case ones."""
+
+    before_call: tuple[str, ...]  # all that must be set up before the call
+    modules: Mapping[str, list[Path]]  # of the project's own
+    per_case: tuple[str, ...]  # function-scoped, of the project or of other plugins
+    of_plugins: tuple[str, ...]  # those of `per_case` that other plugins define
+    requested: tuple[str, ...]  # function-scoped ones that the test asks for by name
+    parameters: tuple[str, ...] = ()  # of the test, where a fixture depends on them
+
+    def never_outrun(self, items: Iterable[pytest.Item]) -> list[str]:
+        """What not even `concurrency` overrides. A plugin's autouse fixture waits for its mark."""
+        marks = (mark.name for item in items for mark in item.iter_markers())
+        is_marked = bool(self.of_plugins) and not _HARMLESS_MARKS.issuperset(marks)
+        at_work = (name for name in self.of_plugins if is_marked or name in self.requested)
+        return [*at_work, *self.parameters]
+
+    def of_each_body(self, items: Iterable[pytest.Item]) -> list[str]:
+        """What keeps a test's bodies from running side by side."""
+        own = (name for name in self.per_case if name not in self.of_plugins)
+        return list(dict.fromkeys([*own, *self.requested, *self.never_outrun(items)]))
+
+
+def evaluators_in(graph: FixtureGraph) -> dict[str, Evaluator]:
+    found = {}
+    for name in closure(graph, graph.requested):
+        evaluator = getattr(graph.definitions[name][-1].func, EVALUATOR_ATTRIBUTE, None)
+        if isinstance(evaluator, FunctionEvaluator):
+            evaluator = evaluator.model_copy(update={"fixtures": _helper_fixtures(graph, name)})
+        if evaluator is not None:
+            found[name] = evaluator
+    return found
+
+
+def has_own_output(graph: FixtureGraph) -> bool:
+    return not all(map(_is_ours, graph.definitions.get("output", ())))
+
+
+def call_fixtures(graph: FixtureGraph, named: Iterable[str] = ()) -> CallFixtures:
+    """`named` are the fixtures that the test asks for by name."""
+    judging = {"output", *evaluators_in(graph)}
+    first = [name for name in graph.requested if judging.isdisjoint(closure(graph, [name]))]
+    in_force = {name: graph.definitions[name][-1] for name in closure(graph, first)}
+    files = {name: _project_modules(graph.definitions[name]) for name in in_force}
+    own = {name: modules for name, modules in files.items() if modules}
+    each_time = [
+        name
+        for name, definition in in_force.items()
+        if definition.scope == "function" and not (_is_ours(definition) or is_parameter(definition))
+    ]
+    of_pytest = {
+        name for name in each_time if in_force[name].func.__module__.startswith("_pytest.")
+    }
+    per_case = [name for name in each_time if name not in of_pytest or name == "monkeypatch"]
+    asked_for = closure(graph, named)
+    return CallFixtures(
+        before_call=tuple(name for name in first if name in graph.definitions),
+        modules=own,
+        per_case=tuple(per_case),
+        of_plugins=tuple(name for name in per_case if name not in own and name not in of_pytest),
+        requested=tuple(name for name in each_time if name in asked_for),
+    )
+
+
+def call_fixtures_of_test(metafunc: pytest.Metafunc) -> CallFixtures:
+    """Those of its fixtures, with what its parameters and its body may do to the calls."""
+    definition, function = metafunc.definition, metafunc.function
+    graph = FixtureGraph.of(definition)
+    named = [*inspect.signature(function).parameters]
+    named += [name for mark in definition.iter_markers("usefixtures") for name in mark.args]
+    found = call_fixtures(graph, named)
+    fixtures = {
+        name: graph.definitions[name][-1]
+        for name in closure(graph, found.before_call)
+        if not is_parameter(graph.definitions[name][-1])
+    }
+    reached = {*fixtures, *(name for each in fixtures.values() for name in each.argnames)} - {
+        "case"
+    }
+    parameters = [
+        name for call in calls_of(metafunc)[:1] for name in call.params if name in reached
+    ]
+    judging = [*{"request"}.intersection(named), *{"output"}.intersection(graph.definitions)]
+    judging += evaluators_in(graph)
+    # A patch in the body would reach some of the calls that are made ahead, by chance.
+    patches = hasattr(function, "patchings") or not _PATCHING.isdisjoint(function.__code__.co_names)
+    return replace(
+        found,
+        modules={**found.modules, **{name: [definition.path] for name in parameters}},
+        per_case=(*found.per_case, *parameters, *(["the test's patches"] if patches else [])),
+        requested=(*found.requested, *judging),
+        parameters=tuple(parameters),
+    )
+
+
+def closure(graph: FixtureGraph, names: Iterable[str]) -> list[str]:
+    """These fixtures and all that they request."""
+    found = [name for name in names if name in graph.definitions]
+    for name in found:
+        requested = (each for one in graph.definitions[name] for each in one.argnames)
+        found += [
+            each
+            for each in dict.fromkeys(requested)
+            if each in graph.definitions and each not in found
+        ]
+    return found
+
+
+def _helper_fixtures(graph: FixtureGraph, evaluator: str) -> tuple[Any, ...]:
+    """The fixtures that shape an evaluator's judgments, such as one that gives a threshold."""
+    definitions = {k: v for k, v in graph.definitions.items() if k not in ("output", "case")}
+    names = closure(graph._replace(definitions=definitions), [evaluator])[1:]
+    return tuple(definitions[name][-1].func for name in names)
+
+
+def _is_ours(definition: Any) -> bool:
+    return bool(definition.func.__module__ == "pytest_oloproof.plugin.entry")
+
+
+def _project_modules(definitions: Iterable[Any]) -> list[Path]:
+    codes = (getattr(inspect.unwrap(each.func), "__code__", None) for each in definitions)
+    return [Path(code.co_filename) for code in codes if code and not is_library(code.co_filename)]
