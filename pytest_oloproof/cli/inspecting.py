@@ -14,13 +14,13 @@ from pytest_oloproof.store.project import Project
 
 def inspect(options: argparse.Namespace) -> int:
     project = Project(options.folder)
-    run = project.find(options.run)
     if not options.case and not options.failures:
         from pytest_oloproof.cli.verdicts import show_verdict
         from pytest_oloproof.deciding import verdict_as_run
 
-        show_verdict(verdict_as_run(project, run), options)
+        show_verdict(verdict_as_run(project, project.find(options.run)), options)
         return 0
+    run = project.find_started(options.run)
     run = replace(run, suites=tuple(project.rated_suites(run)))
     if options.case:
         suite, case = run.find_case(options.case, options.suite, options.system)

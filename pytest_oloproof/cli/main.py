@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from pytest_oloproof.cli.output import show_json
+from pytest_oloproof.cli.output import SECRETS, show_json
 from pytest_oloproof.errors import OloproofError, error_report
 from pytest_oloproof.store.location import nearest_project
 
@@ -28,14 +28,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     if options.command not in ("run", "ui"):
         gc.disable()  # a stored run has no cycles, and collecting would take half of the time
+    SECRETS.add_folder(options.folder)
     try:
         module = import_module(f"{__package__}.{options.module}")
         status: int = getattr(module, options.command)(options)
         sys.stdout.flush()
     except OloproofError as error:
-        print(error, file=sys.stderr)
+        print(message := SECRETS.hidden(str(error)), file=sys.stderr)
         if getattr(options, "json", False):
-            show_json(error_report(str(error), error.exit_code))
+            show_json(error_report(message, error.exit_code))
         return error.exit_code
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

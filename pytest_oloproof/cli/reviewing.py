@@ -21,7 +21,7 @@ _BLIND_KEYS = "[g]ood, [b]ad, [u]ndo, [q]uit"  # no skipping: it would unbalance
 
 def review(options: argparse.Namespace) -> int:
     project = Project(options.folder)
-    session = Review(project, project.find(options.run), options.by)
+    session = Review(project, project.find_started(options.run), options.by)
     acting = options.good or options.bad or options.accept_output or options.undo
     if bool(options.case) != acting:
         raise ConfigError("give `--case ID` with one of --good, --bad, --accept-output and --undo")

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_oloproof.cli.output import show, show_json
+from pytest_oloproof.cli.output import SECRETS, show, show_json
 from pytest_oloproof.deciding import own_baseline, verdict_as_run, verdict_of
-from pytest_oloproof.errors import ConfigError, OloproofError, shown_path
+from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.gate.planning import Outlook, outlook
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.rules import Decision
@@ -41,7 +41,7 @@ def compare(options: argparse.Namespace) -> int:
     project = Project(options.folder)
     run = _find_candidate(project, [options.run])
     policy = _load_policy(project, run, options).comparisons_only()
-    verdict = verdict_of(project, run, policy, _find_started(project, options.baseline))
+    verdict = verdict_of(project, run, policy, project.find_started(options.baseline))
     if not verdict.pairings:
         raise ConfigError("the two runs have no suite in common", key=options.baseline)
     reports.write_reports(_with_file_name(verdict, options.run))
@@ -87,7 +87,7 @@ def show_verdict(verdict: Verdict, options: argparse.Namespace) -> None:
 
 
 def _open_outputs(**given: str | None) -> OutputFiles:
-    files = OutputFiles(given)
+    files = OutputFiles(given, redact=SECRETS.tagged)
     files.withdraw()
     files.check()
     return files
@@ -99,7 +99,7 @@ def _decide(names: list[str], options: argparse.Namespace) -> Verdict:
     if not (policy := _load_policy(project, run, options)).rules:
         raise ConfigError("there is no release.yaml here; name a policy", key="--policy")
     named = options.baseline
-    baseline = _find_started(project, named) if named else own_baseline(project, run)
+    baseline = project.find_started(named) if named else own_baseline(project, run)
     verdict = verdict_of(project, run, policy, baseline)
     if len(names) > 1:
         return replace(verdict, saved_as=UNSAVED)
@@ -108,20 +108,10 @@ def _decide(names: list[str], options: argparse.Namespace) -> Verdict:
 
 def _find_candidate(project: Project, names: list[str]) -> Run:
     """Even one file is taken as a shard, since it may be all that is left of several."""
-    shards = [(name, _find_started(project, name)) for name in names]
+    shards = [(name, project.find_started(name)) for name in names]
     for name in names:
         require_fresh(Path(name))
     return merged(shards) if names[1:] or Path(names[0]).is_file() else shards[0][1]
-
-
-def _find_started(project: Project, name: str) -> Run:
-    run = project.find(name)
-    if run.status == "failed" and not run.suites:
-        raise OloproofError(
-            f"The run {run.id} failed to start, so it has no results. "
-            f"`pytest-oloproof runs` lists earlier ones.\n{run.session_problem or ''}".strip()
-        )
-    return run
 
 
 def _with_file_name(verdict: Verdict, given: str) -> Verdict:

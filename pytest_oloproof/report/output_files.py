@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from pytest_oloproof.files.text import read_bytes
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.report import formats
 from pytest_oloproof.store.replacing import holds_run, mark_stale, unmark_stale, why_keep
-from pytest_oloproof.store.saved import MARK, save_run
+from pytest_oloproof.store.saved import MARK, saved_text
 
 SAVE = "save"
 # How every release begins each kind of file. Git may have put a conflict marker before it.
@@ -41,14 +41,19 @@ class OutputFiles:
     """The reports and the saved run that were asked for, as a path for each kind."""
 
     def __init__(
-        self, given: Mapping[str, str | None], start: Path = Path(), *, is_shard: bool = False
+        self,
+        given: Mapping[str, str | None],
+        start: Path = Path(),
+        *,
+        is_shard: bool = False,
+        redact: Callable[[str], str] = str,
     ) -> None:
         self._paths = {
             kind: Path(os.path.normpath(start / Path(path).expanduser()))
             for kind, path in given.items()
             if path
         }
-        self._is_shard = is_shard
+        self._is_shard, self._redact = is_shard, redact
 
     def check(self, *others: Path) -> None:
         """Raises if writing would destroy a file. `others` are written by somebody else."""
@@ -79,18 +84,19 @@ class OutputFiles:
             advice = " To replace that file all the same, delete it first." * bool(read_start(path))
             note = f"The run was not saved to {shown_path(path)}: {reason}.{advice}"
             return replace(verdict, run=replace(verdict.run, notes=(*verdict.run.notes, note)))
-        save_run(verdict.run, path, traces=traces)
+        text = saved_text(verdict.run, traces=traces, redact=self._redact)
+        write_atomically(path, text.encode())
         unmark_stale(path)
         return verdict
 
     def write_reports(self, verdict: Verdict) -> None:
         for kind in filter(self._paths.__contains__, formats.KINDS):
-            self._write(kind, formats.rendered(kind, verdict))
+            self._write(kind, formats.rendered(kind, verdict).decode())
 
     def write_error(self, message: str, exit_code: int) -> None:
         """The JSON report of a run that has no verdict."""
         if "json" in self._paths:
-            self._write("json", json.dumps(error_report(message, exit_code)).encode())
+            self._write("json", json.dumps(error_report(message, exit_code)))
 
     def _why_not_save(self, verdict: Verdict, path: Path) -> str | None:
         if verdict.run.status != "finished":
@@ -100,9 +106,9 @@ class OutputFiles:
             return "the file is its baseline, and the gate blocked it"
         return why_keep(path, verdict.run, is_shard=self._is_shard)
 
-    def _write(self, kind: str, data: bytes) -> None:
+    def _write(self, kind: str, text: str) -> None:
         self._require_replaceable(kind)  # again, since a test may have made the file meanwhile
-        write_atomically(self._paths[kind], data)
+        write_atomically(self._paths[kind], self._redact(text).encode())
 
     def _require_replaceable(self, kind: str) -> None:
         path = self._paths[kind]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from pytest_oloproof.credentials import REDACTED
 from pytest_oloproof.datasets.editing import update_cases
 from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
 from pytest_oloproof.deciding import verdict_as_run
@@ -13,7 +14,7 @@ from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.rating import Rating, applicable, rating_key
 from pytest_oloproof.model.run import Result, Run, SuiteRun
-from pytest_oloproof.model.values import digest, pick, plain
+from pytest_oloproof.model.values import compact, digest, pick, plain
 from pytest_oloproof.report.data import listing_summary
 from pytest_oloproof.review.ground_truth import Truth
 from pytest_oloproof.store.project import Project, now
@@ -148,6 +149,8 @@ class Review:
         if isinstance(error := pick(entry.judgment.details, "output.error"), str):
             raise ConfigError(f"this output cannot be a ground truth: {error}", key=entry.case.id)
         value = truth.offered_by(entry.result.execution.output)
+        if REDACTED.removesuffix("]") in compact(value):  # with a tag or without
+            raise ConfigError("a credential was removed from this output", key=entry.case.id)
         folder = (self._project.folder / entry.suite.source).parent
         for spec in map(DatasetSpec.model_validate, entry.suite.datasets):
             rows = load_dataset(spec, folder)

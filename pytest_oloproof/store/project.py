@@ -58,6 +58,16 @@ class Project:
             raise ConfigError(problem, key=reference)
         return self.runs.load(self.runs.resolve(reference, with_results=with_results))
 
+    def find_started(self, reference: str) -> Run:
+        """Like `find`, but a run that failed to start is an error, which says why it failed."""
+        run = self.find(reference)
+        if run.status == "failed" and not run.suites:
+            raise OloproofError(
+                f"The run {run.id} failed to start, so it has no results. "
+                f"`pytest-oloproof runs` lists earlier ones.\n{run.session_problem or ''}".strip()
+            )
+        return run
+
     def ratings(self, suites: Iterable[SuiteRun]) -> dict[str, Rating]:
         paths = dict.fromkeys(ratings_path(self.folder, suite) for suite in suites)
         return {key: rating for path in paths for key, rating in load_ratings(path).items()}

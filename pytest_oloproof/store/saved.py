@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.files.atomic import write_atomically
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.run import Result, Run, SuiteRun
 from pytest_oloproof.model.values import compact
@@ -17,18 +16,14 @@ from pytest_oloproof.store.records import Record, UnknownFieldError
 MARK = "pytest_oloproof_run"
 
 
-def save_run(run: Run, path: Path, *, traces: bool = False) -> None:
-    write_atomically(path, saved_text(run, traces=traces).encode())
-
-
 def load_saved(path: Path) -> Run:
     return from_saved_text(read_text(path), path)
 
 
-def saved_text(run: Run, *, traces: bool = False) -> str:
+def saved_text(run: Run, *, traces: bool = False, redact: Callable[[str], str] = str) -> str:
     """`traces` keeps the messages of model requests, which hold prompts and documents."""
     suites = ",\n".join(_suite_text(suite, traces) for suite in run.suites)
-    content = f'"run":{compact(codec.run_header(run))},\n"suites":[\n{suites}]}}\n'
+    content = redact(f'"run":{compact(codec.run_header(run))},\n"suites":[\n{suites}]}}\n')
     return f'{{"{MARK}":{codec.FORMAT},"checksum":"{_checksum(content)}",\n{content}'
 
 

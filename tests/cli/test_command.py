@@ -4,7 +4,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from harness import ECHO_APP, at_most, floor
+from harness import ECHO_APP, at_most, floor, rows
 
 ROOT = Path(__file__).parents[2]
 
@@ -108,3 +108,16 @@ def test_the_published_schemas_are_current_and_accept_the_examples(workspace, ki
                 "rules" if kind == "policy" else "evaluators": [listed[0] | {"feild": 1}]
             }
             assert not validator.is_valid(misspelt)
+
+
+def test_a_credential_that_is_known_only_now_stays_out_of_what_the_command_writes(workspace):
+    workspace.recorded([{"id": "c0", "label": "correct horse battery"}], rows("p"))
+    workspace.policy(at_most(0))
+    workspace.gate()
+    workspace.write(".env", "DB_PASSWORD='correct horse battery'")
+    shown = [workspace.command("inspect", "--case=c0", *more).text for more in ([], ["--json"])]
+    workspace.command("gate", "--save=run.json", "--html=run.html")
+    shown += [(workspace.path / name).read_text() for name in ("run.json", "run.html")]
+    assert all("[redacted" in text and "horse" not in text for text in shown)
+    refused = workspace.command("review", "run.json", "--case=c0", "--accept-output")
+    assert (refused.code, "a credential was removed" in refused.text) == (2, True)

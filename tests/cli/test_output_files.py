@@ -13,7 +13,7 @@ from made_runs import run, suite, verdict
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.report.output_files import OutputFiles, is_ours
 from pytest_oloproof.store.replacing import require_fresh
-from pytest_oloproof.store.saved import load_saved, save_run
+from pytest_oloproof.store.saved import load_saved, saved_text
 
 RELEASED = Path(__file__).parents[1] / "store" / "format1_full"
 NAMES = {
@@ -106,7 +106,7 @@ def test_earlier_reports_are_emptied_at_the_start_but_a_baseline_is_not(tmp_path
 def test_a_baseline_gives_way_only_to_a_run_that_lost_no_more(
     tmp_path, old, new, is_shard, is_replaced
 ):
-    save_run(old, path := tmp_path / "run.json")
+    (path := tmp_path / "run.json").write_text(saved_text(old))
     decided = write(OutputFiles({"save": str(path)}, is_shard=is_shard), verdict(new))
     assert load_saved(path) == (new if is_replaced else old)
     assert any("was not saved" in note for note in decided.run.notes) is not is_replaced

@@ -1,0 +1,49 @@
+"""What the summary says of spending and reuse, and what `inspect` shows of a trace."""
+
+import pytest
+from made_runs import changed, run, suite
+
+from pytest_oloproof.model.run import Execution, Result, Spend
+from pytest_oloproof.model.trace import Message, ModelRequest, ToolCall, Usage
+from pytest_oloproof.report.cases import trace_lines
+from pytest_oloproof.report.usage import cache_counts, usage_lines
+
+
+@pytest.mark.parametrize(
+    ("spend", "lines"),
+    [
+        (Spend(calls=2), []),
+        (Spend(2, 1500, unpriced=("m",)), ["Spent: 2 calls · 1,500 tokens"]),
+        (Spend(2, 10, 0.5), ["Spent: 2 calls · 10 tokens · $0.5000"]),
+        (
+            Spend(2, 10, 0.5, unpriced=("m",)),
+            ["Spent: 2 calls · 10 tokens · $0.5000 (partial: no price for m)"],
+        ),
+        (Spend(requests_sent=8, requests_replayed=120), ["Model requests: 120 replayed, 8 sent"]),
+    ],
+)
+def test_the_summary_has_only_lines_that_say_something(spend, lines):
+    assert usage_lines(run("pp", spend=spend)) == lines
+
+
+def test_reuse_is_counted():
+    cached = changed(suite("pf"), lambda _, result: result._replace(origin="cached"))
+    made = run(cached, spend=Spend(requests_sent=1, requests_replayed=2))
+    assert usage_lines(made)[-1] == "Cache: execution 2 hit/0 miss; judgment 0 hit/2 miss"
+    assert cache_counts(made)["requests"] == {"hit": 2, "miss": 1}
+
+
+def test_a_trace_is_listed_briefly():
+    reply = Message(role="assistant", text="Looking", tool_calls=(ToolCall(name="f", arguments=1),))
+    trace = (
+        ModelRequest(host="api", error="429", latency_ms=5),
+        ModelRequest(
+            host="api", model="m", reply=reply, usage=Usage(input_tokens=9), replayed=True
+        ),
+    )
+    assert [line.text for line in trace_lines(Result("c", 0, Execution(trace=trace), {}))] == [
+        "trace     1. a model at api · 5 ms · sent",
+        '             error: "429"',
+        "          2. m at api · 0 ms · 9 tokens in, 0 out · replayed",
+        '             "Looking", f(1)',
+    ]
