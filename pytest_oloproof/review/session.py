@@ -144,10 +144,11 @@ class Review:
         self, entry: Entry, note: str = "", *, whole_group: bool = False
     ) -> list[str]:
         """Make the output the ground truth, and rate it Good. Returns the ids that changed."""
-        if (truth := Truth.of(entry.criterion.definition)) is None:
+        if entry.criterion.truth is None:
             raise ConfigError(f"`{entry.criterion.name}` uses no ground truth")
         if isinstance(error := pick(entry.judgment.details, "output.error"), str):
             raise ConfigError(f"this output cannot be a ground truth: {error}", key=entry.case.id)
+        truth = Truth(entry.criterion.truth)
         value = truth.offered_by(entry.result.execution.output)
         if REDACTED.removesuffix("]") in compact(value):  # with a tag or without
             raise ConfigError("a credential was removed from this output", key=entry.case.id)

@@ -65,7 +65,7 @@ def _declarations(definition: Record) -> Record:
         "labels": labels if kind == "exact_match" else None,
         "details_view": "tables" if kind == "sql_result" else "data",
         "instructions": definition.get("rubric_text", ""),
-        "helpers": {} if is_built_in or is_test_body else None,
+        "helpers": {} if is_built_in and not is_test_body else None,
     }
 
 

@@ -50,7 +50,7 @@ def test_passing_everything_never_qualifies_however_rare_bad_outputs_are(workspa
 def test_agreement_on_natural_questions(workspace, judge, public_data):
     labels = public_data / "judges" / "nq301_gpt4.csv"
     rows = list(csv.DictReader(labels.read_text().splitlines()))
-    cases = [{"id": row["id"], "group_id": row["group_id"], "input": "?"} for row in rows]
+    cases = [{"id": row["id"], "group_id": row["group_id"], "input": row["id"]} for row in rows]
     outputs = [{"id": row["id"], "label": "yes" if row["judge"] == "1" else "no"} for row in rows]
     workspace.recorded(outputs, cases, evaluators=[judge])
     workspace.policy(floor(0.3), allow_approximate_methods=True)

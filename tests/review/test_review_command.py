@@ -125,7 +125,7 @@ def test_merge_markers_are_named_and_nothing_is_overwritten(shop):
         assert "oloproof.ratings.jsonl:1: a merge conflict" in refused.text
     assert path.read_text() == conflict
     path.write_text(theirs + ours)
-    assert "34 / 36 observed" in shop.command("gate").text
+    assert "34 / 36 observed" in shop.command("gate", "latest~1").text
 
 
 def test_result_rows_expire_and_the_rest_stays(shop):
