@@ -135,7 +135,7 @@ class HttpSystem:
         # The recording counts a model request itself.
         if response.request is None and (usage := usage_in(reply)):
             report_usage(**asdict(usage))
-        if error := self._error_in(reply):
+        if error := self._error_in(reply, from_model=response.request is not None):
             fault = response.fault(error)
             if response.request is None and not fault.transient:
                 hint = "set `error_path: null` to grade such replies"
@@ -148,11 +148,13 @@ class HttpSystem:
             raise CallFailed(f"The reply has no `{self._output_path}`: {response.text}")
         return output
 
-    def _error_in(self, reply: Any) -> Any:
-        if self._error_path == "error":
-            return error_in(reply)
-        error = pick(reply, self._error_path) if self._error_path else None
-        return None if error is ABSENT else error
+    def _error_in(self, reply: Any, *, from_model: bool) -> Any:
+        """An application's answer may be a list of errors, or have the `type` "error"."""
+        if self._error_path is None:
+            return None
+        if (error := pick(reply, self._error_path)) is not ABSENT and error:
+            return error
+        return error_in(reply) if from_model or completion_in(reply) else None
 
 
 def _cut_before_any_text(reply: Any, output: Any) -> str | None:

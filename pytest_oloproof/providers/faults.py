@@ -27,16 +27,17 @@ _IMPLIED_STATUS = {
         r"|^(api_error|server_error|internal|timeout_error|deadline_exceeded)$|internal.server",
         re.IGNORECASE,
     ),
+    402: re.compile("^billing_error$"),
     400: re.compile(r"^(invalid|authentication|permission|not_found|context_length)|_policy"),
 }
 _QUOTA_CODES = words(
-    "api_key_spend_limit_exceeded billing_error billing_hard_limit_reached billing_not_active "
+    "api_key_spend_limit_exceeded billing_hard_limit_reached billing_not_active "
     "credit_balance_exhausted insufficient_quota organization_spend_limit_exceeded "
     "organization_usage_limit_exceeded project_spend_limit_exceeded"
 )
 _QUOTA_WORDING = re.compile(
-    r"credit balance is too low|reached your [\w ]{0,30}usage limits"  # Anthropic
-    r"|credits are depleted|spending cap"  # Gemini
+    r"credit balance is too low to access|reached your [\w ]{0,30}API usage limits"  # Anthropic
+    r"|prepayment credits are depleted|exceeded its [\w ]{0,30}spending cap"  # Gemini
 )
 
 
@@ -69,7 +70,7 @@ def read_fault(
     """`error` is what the body reports, and `from_model` is False for an application's server.
 
     A model's API fails inside a 200 only after it has accepted the request, so such an error is
-    taken to be passing unless it says otherwise. An application's is taken to be its answer.
+    transient unless it says otherwise. An application's error is final unless it says otherwise.
     """
     headers = {name.lower(): value for name, value in headers.items()}
     details = object_at(error)
@@ -81,7 +82,7 @@ def read_fault(
     else:
         message = f"HTTP {status}: {body[:_LONGEST_QUOTE]}{'…' * (len(body) > _LONGEST_QUOTE)}"
     delay_s, advice = _delay_s(headers, details), headers.get("x-should-retry")
-    if wording.startswith("Request too large"):  # OpenAI's 429 for what no minute has room for
+    if wording.startswith("Request too large"):  # OpenAI's 429 for more than a minute's tokens
         return Fault(message)
     if advice == "false":
         message += " (the server asks for no retry)"

@@ -130,7 +130,6 @@ def answer_of(service, reply, *paths):
     [
         ({"error": "no index"}, None, 'with an error: "no index" .set `error_path: null`'),
         ({"answer": "Sorry", "error": {"message": "no index"}}, "answer", "no index"),
-        ({"type": "error", "message": "no index"}, None, "no index"),
         ({"text": " ", "finish_reason": "length", "model": "m"}, None, "any text: length"),
         ({"data": None, "stop_reason": "max_tokens"}, "data", "any text: max_tokens"),
         ({"message": {"content": ""}, "done_reason": "length"}, None, "any text: length"),
@@ -153,6 +152,8 @@ def test_a_200_that_holds_no_answer_fails_for_good(service, reply, output_path, 
     "reply",
     [
         *({"answer": "", "error": nothing} for nothing in (None, False, "", 0, [], {})),
+        {"type": "error", "message": "a log line, classified"},
+        [{"error": "what a linter found"}],
         {"answer": {"error": "a word of the answer"}},
         {"text": "It began well", "finish_reason": "length"},
         {"label": "spam", "finish_reason": "length"},
