@@ -7,8 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from pytest_oloproof.errors import CallFailed as CallFailed
-from pytest_oloproof.errors import TransientFailure as TransientFailure
+from pytest_oloproof.errors import CallFailed, TransientFailure
 from pytest_oloproof.model.values import is_mock, plain
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -113,14 +112,3 @@ def _check_gradable(output: Any) -> None:
         if not (level := below):
             return
     raise UngradableOutput(_TOO_DEEP)
-
-
-def _pause_after(self: TransientFailure, attempt: int) -> float | None:
-    last = 2 if isinstance(self, Unreadable) else 6
-    if attempt >= last or self.retry_after_s > 120:
-        return None
-    return self.retry_after_s + 0.25 * 2.0 ** (attempt - 1)
-
-
-# Only calls/pool.py asks a failure for its pause; this goes when that moves to `Retries`.
-TransientFailure.pause_after = _pause_after  # type: ignore[attr-defined]

@@ -12,7 +12,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from pytest_oloproof.calls.failures import Unreadable
 from pytest_oloproof.calls.http import Endpoint, Response, failure_for
-from pytest_oloproof.credentials import Secrets, url_secrets
+from pytest_oloproof.credentials import url_secrets
 from pytest_oloproof.errors import CallFailed, ConfigError
 from pytest_oloproof.evaluators.base import Answer, Evaluator
 from pytest_oloproof.files.text import read_text
@@ -90,11 +90,6 @@ class RubricJudge(Evaluator):
 
     def replay_hosts(self) -> list[str]:
         return [host] if (host := urlsplit(self.base_url or "").hostname) else []
-
-    @property
-    def address(self) -> str:
-        """Who answers. It is part of a cached verdict's key, but not of the question."""
-        return str(Secrets(self.secrets()).hidden(self.base_url or ""))
 
     def definition(self) -> dict[str, Any]:
         definition = super().definition() | {"rubric_text": self._rubric}

@@ -1,9 +1,7 @@
 """HTTP systems against a server that misbehaves."""
 
-import sqlite3
 import time
 from collections import Counter
-from contextlib import closing
 
 import fake_service as fake
 import pytest
@@ -74,22 +72,28 @@ def test_a_get_request_carries_the_input_as_its_query(workspace, service, monkey
     assert "X-Tenant: the environment variable TENANT is not set" in unset.prose
 
 
-def test_outputs_are_reused_only_to_finish_a_run_of_the_last_hour(workspace, service):
-    def run(**keys):
+def test_a_server_is_asked_again_unless_the_run_is_resumed(workspace, service):
+    def run(*arguments, **keys):
         workspace.suite("p" * 6, system={"http": {"url": service.url}}, **keys)
-        return workspace.gate(), len(service.take())
+        return workspace.gate(*arguments).code, len(service.take())
 
     workspace.policy(at_most(0))
-    assert run(budget={"model_calls": 4})[1] == 4
-    resumed, calls = run()
-    assert (resumed.code, calls) == (0, 2)
-    assert "from an unfinished run were reused" in resumed.prose
-    assert run(budget={"model_calls": 4})[1] == 4
-    with closing(sqlite3.connect(".oloproof/pytest.sqlite")) as store, store:
-        store.execute("UPDATE generations SET used = used - 3601")
-    assert run()[1] == 6
-    with closing(sqlite3.connect(".oloproof/pytest.sqlite")) as store:
-        assert store.execute("SELECT count(*) FROM calls").fetchone() == (6,)
+    assert run(budget={"model_calls": 4}) == (5, 4)
+    assert run() == (0, 6)
+    assert run(budget={"model_calls": 4}) == (5, 4)
+    assert run("--oloproof-resume") == (0, 2)
+
+
+def test_a_suite_file_can_ask_for_errors_to_be_graded(workspace, service):
+    service.answer = lambda _: {"error": "out_of_scope"}
+    refuses = {"type": "exact_match", "criterion": "right", "field": "error"}
+    system = {"http": {"url": service.url, "error_path": None}}
+    workspace.suite(
+        [{"input": "q", "expected": "out_of_scope"}], system=system, evaluators=[refuses]
+    )
+    workspace.policy(at_most(0))
+
+    assert workspace.gate().code == 0
 
 
 def test_a_cached_http_system_keeps_outputs_for_a_new_key_but_not_a_new_tenant(

@@ -184,13 +184,13 @@ def test_a_judge_that_cannot_work_is_refused_before_any_call(judge):
             judge(**options)
 
 
-def test_verdicts_are_concurrent_cached_and_missing_when_unreadable_twice(workspace, service):
+def test_verdicts_are_concurrent_replayed_and_missing_when_unreadable_twice(workspace, service):
     together = threading.Barrier(4, timeout=20)
     replies = {
         "kind": [completion(PASS)] * 3,
         "rude": [completion(FAIL)] * 3,
         "shaky": [fake.reply(529), completion("hm"), *[completion(PASS)] * 3],
-        "mute": [completion("hm"), fake.not_json] * 4,
+        "mute": [completion("hm"), completion("eh")] * 4,
     }
 
     def answer(request):
@@ -213,10 +213,11 @@ def test_verdicts_are_concurrent_cached_and_missing_when_unreadable_twice(worksp
     assert (found["rude"].passed, found["rude"].explanation) == (False, "It is rude.")
     assert (found["shaky"].passed, found["mute"].status) == (True, "missing")
     assert asked() == 7
-    assert "185 tokens" in first.prose
+    assert "222 tokens" in first.prose
 
-    assert workspace.gate().report["cache"]["judgment"] == {"hit": 3, "miss": 1}
-    assert (asked(), judgments(workspace)) == (2, found)
+    # Unreadable replies are replayed too, or reruns would keep asking until the case had a verdict.
+    assert workspace.gate().report["cache"]["requests"] == {"hit": 6, "miss": 0}
+    assert (asked(), judgments(workspace)) == (0, found)
 
     for change in {"rubric_text": "Be brief."}, {"base_url": f"{service.url}/other"}:
         workspace.suite(
@@ -254,7 +255,5 @@ def test_a_real_model_as_system_and_as_judge(workspace):
     missing = [each.explanation for each in verdicts.values() if each.status == "missing"]
     assert all("the judge's reply" in explanation for explanation in missing)
     assert (first.code == 0) == all(verdicts.values())
-    assert workspace.gate(timeout=1800).report["cache"] == {
-        "execution": {"hit": 4, "miss": 0},
-        "judgment": {"hit": 4 - len(missing), "miss": len(missing)},
-    }
+    again = workspace.gate(timeout=1800).report["cache"]
+    assert (again["execution"], again["requests"]["miss"]) == ({"hit": 4, "miss": 0}, 0)
