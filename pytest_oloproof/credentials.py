@@ -38,12 +38,14 @@ _SURE_NAME = re.compile(
     re.IGNORECASE,
 )
 _SUGGESTIVE_NAME = re.compile(
-    r"passw|secret|credential|apikey|(^|[_-])(keys?|tokens?|pass|pat|auth|authorization|cookie|"
-    r"sig|signature|webhook)(\d|[_-]|$)",
+    r"passw|secret|credential|apikey|[_-]pwd?$|(^|[_-])(keys?|tokens?|pass|pat|auth|authorization|"
+    r"cookie|sig|signature|webhook)(\d|[_-]|$)",
     re.IGNORECASE,
 )
 _PIECE = re.compile(r"[^\W_]+")
-_WORD = re.compile(r"(?:[A-Z]?[a-z]{2,14}(?:[A-Z][a-z]{2,14}){0,5}|[A-Z]{1,14})\d{0,2}|\d+|.{1,4}")
+_WORD = re.compile(
+    r"(?:[A-Z]?[a-z]{2,14}(?:[A-Z][a-z]{2,14}){0,5}|[A-Z]{1,14})\d{0,2}|\d{1,14}|.{1,4}"
+)
 _NOT_JUST_WORDS = re.compile(r"[^A-Za-z ._/-]")
 _PLACEHOLDER = re.compile(r"\*+|\$\w+|\$?\{.*\}|<.*>|%s|%\(\w+\)s|\[redacted\]")
 
@@ -64,7 +66,7 @@ def is_worth_hiding(name: str, value: str) -> bool:
     if len(value) < _SHORTEST_PASSWORD or _PLACEHOLDER.fullmatch(value):
         return False
     is_long = len(value) >= SHORTEST_GUESSED
-    if _SURE_NAME.search(name):
+    if _SURE_NAME.search(name) and not value.startswith("/"):  # INIT_PWD=/app is a folder
         return is_long or (not value.isdigit() and _NOT_JUST_WORDS.search(value) is not None)
     return is_long and _SUGGESTIVE_NAME.search(name) is not None and _looks_random(value)
 
@@ -120,18 +122,33 @@ _HEADER_VALUE = (
 _PRIVATE_KEY = (
     rf"BEGIN [A-Z ]{{0,12}}PRIVATE KEY(?: BLOCK)?-----(?P<value>(?:{_LINE_BREAK}(?:{_PEM_LINE}))++)"
 )
-_Test = Callable[[re.Match[str]], object]
-_SHAPES: list[tuple[re.Pattern[str], _Test]] = [
-    (re.compile(pattern, re.ASCII), test)
-    for pattern, test in list[tuple[str, _Test]](
-        [
-            (_PRIVATE_KEY, bool),
-            (_URL_PASSWORD, lambda found: not _PLACEHOLDER.fullmatch(found["value"])),
-            (f"{_START}(?P<value>{_KEY_FORMAT})", lambda found: _looks_random(found["value"])),
-            (_QUERY_VALUE, lambda found: is_worth_hiding(found["name"], found["value"])),
-            (_HEADER_VALUE, lambda found: _looks_random(found["value"])),
-        ]
-    )
+_PASSWORD_VALUE = r"(?:[Pp]assword|PASSWORD|;P[Ww][Dd])=(?P<value>[\w%+/.~!@#$^*-]++)"
+
+
+def _is_token(found: re.Match[str]) -> bool:
+    """False for a long word too, as in "Basic responsibilities"."""
+    return _looks_random(found["value"]) and re.search(r".[\dA-Z]", found["value"]) is not None
+
+
+def _is_password(found: re.Match[str]) -> bool:
+    """In a URL any password counts. Elsewhere `password=db_password` is more likely code."""
+    in_url = found[0][0] in ":;" or found.string.endswith(("?", "&", ";"), 0, found.start())
+    is_plain = not _NOT_JUST_WORDS.search(found["value"])
+    return (in_url or not is_plain) and not _PLACEHOLDER.fullmatch(found["value"])
+
+
+def _is_secret_parameter(found: re.Match[str]) -> bool:
+    is_cursor = re.search("page|next|cursor|continuation", found["name"], re.IGNORECASE)
+    return not is_cursor and is_worth_hiding(found["name"], found["value"])
+
+
+_SHAPES = [
+    (re.compile(_PRIVATE_KEY), _is_token),
+    (re.compile(_URL_PASSWORD), _is_password),
+    (re.compile(f"{_START}(?P<value>{_KEY_FORMAT})", re.ASCII), _is_token),
+    (re.compile(_QUERY_VALUE, re.ASCII), _is_secret_parameter),
+    (re.compile(_PASSWORD_VALUE, re.ASCII), _is_password),
+    (re.compile(_HEADER_VALUE, re.ASCII), _is_token),
 ]
 
 
@@ -150,7 +167,7 @@ def _hide_shapes(text: str) -> str:
 # few of those, and `bytes.translate` and `find` locate them far faster than a pattern can.
 _MARKS = bytes(32 < byte < 127 and byte not in b'"?' for byte in range(256))
 _STRETCH = b"\1" * 15
-_LEAD_IN = 96  # room for what announces a credential, such as a private key's first line
+_LEAD_IN = 16  # room for what announces a credential, such as `Bearer `
 
 
 def _mark_stretches(text: str) -> bytes:
@@ -187,26 +204,32 @@ class _KnownValues:
             or self._hide_scraps(text) != text
         )
 
-    def hide(self, text: str, mask: Callable[[str], str] = lambda _: REDACTED) -> str:
+    def replace(self, text: str, mask: Callable[[str], str]) -> str:
         for form in filter(text.__contains__, self._forms):
             text = text.replace(form, mask(form))
-        return self._hide_scraps(text)
+        return text
+
+    def hide(self, text: str) -> str:
+        return self._hide_scraps(self.replace(text, lambda _: REDACTED))
 
     def _hide_scraps(self, text: str) -> str:
         """Excerpts, ours and pytest's, can cut a credential short at either end."""
         for dots in _ELLIPSES if self._forms else ():
             if dots[0] in text and dots in text:
-                parts = text.split(dots)
+                parts, longest = text.split(dots), len(self._forms[0])
+                edges = "".join(part[:longest] + part[-longest:] for part in parts)
                 for form in self._forms:
-                    parts[:-1] = [_hide_start_of(form, part) for part in parts[:-1]]
-                    parts[1:] = [_hide_end_of(form, part) for part in parts[1:]]
+                    if form[:_SHORTEST_SCRAP] in edges:
+                        parts[:-1] = [_hide_start_of(form, part) for part in parts[:-1]]
+                    if form[-_SHORTEST_SCRAP:] in edges:
+                        parts[1:] = [_hide_end_of(form, part) for part in parts[1:]]
                 text = dots.join(parts)
         return text
 
 
 @cache
 def _make_tag(value: str) -> str:
-    """The hash is slow and short, so that it is no way to find a weak password."""
+    """The hash is slow and short, which makes it a poor means of guessing a weak password."""
     hashed = pbkdf2_hmac("sha256", value.encode(errors="replace"), b"pytest-oloproof", 100_000)
     return f"[redacted:{hashed[:3].hex()}]"
 
@@ -266,6 +289,11 @@ class Secrets:
         """Exempts the ids and names that join results to cases, whatever they look like."""
         self._names.update(names)
 
+    def known_values(self) -> frozenset[str]:
+        """Each known value, as it was given."""
+        self._refresh()
+        return frozenset(self._values)
+
     def holds_known(self, text: str) -> bool:
         """Whether the text holds a known value. What only has a credential's shape is not one."""
         return self._refresh().appear_in(text, _cut_to_stretches(text))
@@ -275,7 +303,8 @@ class Secrets:
         stretches = _cut_to_stretches(text)
         if self._refresh().appear_in(text, stretches):
             return True
-        return bool(stretches) and _hide_shapes(stretches) != stretches
+        suspect = text if stretches and "PRIVATE KEY" in text else stretches
+        return bool(suspect) and _hide_shapes(suspect) != suspect
 
     def hidden(self, data: Any) -> Any:
         """A text, or a copy of JSON data, with `[redacted]` in place of each credential."""
@@ -297,7 +326,7 @@ class Secrets:
         return _hide_shapes(self._refresh().hide(text)) if self.appear_in(text) else text
 
     def _tag_known(self, text: str) -> str:
-        return self._refresh().hide(text, _make_tag) if self.holds_known(text) else text
+        return self._refresh().replace(text, _make_tag) if self.holds_known(text) else text
 
     def _map_texts(self, data: Any, change: Callable[[str], str]) -> Any:
         if isinstance(data, str):
@@ -330,7 +359,7 @@ class Secrets:
 
     def _add_variables(self, variables: Mapping[str, str | None]) -> None:
         for name, text in variables.items():
-            value = (text or "").strip()
+            value = "" if name == "PYTEST_CURRENT_TEST" else (text or "").strip()  # it holds an id
             named = [(name, value)]
             if "://" in value:
                 passwords = re.findall(r"://[^\s:/]*+:(\S+?)@(?![^\s/]*@)", value)

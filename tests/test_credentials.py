@@ -1,16 +1,18 @@
 """No key reaches anything that is stored or printed."""
 
 import json
+import os
 import sqlite3
 import zlib
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import quote
 
 import fake_service as fake
 import pytest
 from harness import EXACT, at_most
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_oloproof.credentials import Secrets, holds_credential, url_secrets
@@ -129,10 +131,144 @@ def test_an_excerpt_keeps_no_more_than_a_scrap_of_a_secret(rest, padding):
     assert "SECRET" not in stored
 
 
-def test_ordinary_text_is_left_alone():
-    text = "Ask customer-support... or a customer"
+RANDOM = "Ab3dEf6hIj9kLm2nOp5qRs8tUv1wXy4z"
+PEM = f"{RANDOM * 2}\n{RANDOM * 2}\nAb3d=="
+# Each is a text with {} for the credential, and the credential.
+SHAPES = [
+    *(("{}", prefix + RANDOM) for prefix in ("sk-", "sk-ant-api03-", "AIza", "hf_", "ghp_")),
+    ("{}", "AKIA" + RANDOM[:16].upper()),
+    ("{}", f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}"),
+    ("postgresql://me:{}@db/shop", "p@ss"),
+    ("redis://:{}@cache:6379", "swordfish"),
+    ("https://example.test/v1?alt=sse&key={}&n=1", RANDOM),
+    ("https://example.test/file?X-Amz-Signature={}", RANDOM.lower()),
+    ("postgresql:///shop?password={}", "swordfish"),
+    ("host=db password={} user=me", "s3cret"),
+    ("Authorization: Bearer {}", RANDOM),
+    ("{{'x-api-key': '{}'}}", RANDOM),
+    ("-----BEGIN RSA PRIVATE KEY-----{}\n-----END RSA PRIVATE KEY-----", f"\n{PEM}"),
+]
+ORDINARY = [
+    "Ask customer-support... or a customer",
+    "task-force-on-climate-related-disclosures-2024 and risk-A1b2C3d4E5f6G7h8I9j0K1",
+    "sk-learn-pipelines-for-beginners-part2 and hf_hub_download_with_retries",
+    "Write each key=value pair on a line, as in token=identifier or password=db_password",
+    "https://example.test/sort?key=customer_lifetime_value&token=word",
+    f"https://example.test/list?page_token={RANDOM}",
+    "https://example.test:8080/@someone and mailto:someone@example.test",
+    "postgresql://me:***@db/shop and postgresql://me:${PASSWORD}@db/shop",
+    "Bearer responsibilities, Basic internationalization, Bearer YOUR_ACCESS_TOKEN_HERE",
+    "It starts with -----BEGIN PRIVATE KEY----- and ends in the same way.",
+    "commit 9ad594f0c1b2a3d4e5f60718293a4b5c6d7e8f90, id 123e4567-e89b-12d3-a456-426614174000",
+]
+PROSE = st.text('abcdefghij ,.\n\té語"\\', max_size=40)
 
+
+@pytest.mark.parametrize(("template", "secret"), SHAPES, ids=range(len(SHAPES)))
+@settings(max_examples=25)
+@given(PROSE, st.sampled_from(' \n\t("語'), PROSE)
+def test_a_shape_is_hidden_wherever_it_stands(template, secret, before, gap, after):
+    secrets = Secrets()
+    text, wanted = (
+        f"{before}{gap}{template.format(each)} {after}" for each in (secret, "[redacted]")
+    )
+
+    assert secrets.hidden(text) == secrets.hidden(wanted) == wanted
+    assert json.loads(secrets.safe_json({"said": [text]})) == {"said": [wanted]}
+    assert json.loads(secrets.hidden(json.dumps([text]))) == [wanted]
+    assert (secrets.appear_in(text), secrets.holds_known(text)) == (True, False)
+
+
+@pytest.mark.parametrize("text", ORDINARY, ids=range(len(ORDINARY)))
+def test_ordinary_text_is_left_alone(text):
     assert Secrets(["short", "the-customer-support-key"]).hidden(text) == text
+
+
+@given(st.text('ABCXYZ019/"\\é+ ', min_size=6, max_size=40), PROSE, PROSE)
+def test_a_known_value_is_hidden_in_each_spelling(rest, before, after):
+    secrets = Secrets([secret := f"Q{rest}Q"])
+
+    for spelling in (secret, json.dumps(secret), repr(secret), quote(secret, safe="")):
+        assert secrets.holds_known(text := before + spelling + after)
+        assert "Q" not in secrets.hidden(text) + secrets.safe_json({text: text})
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "value", "is_hidden"),
+    [
+        ("DB_PASS", "{}", "hunter22", True),
+        ("OPENAI_API_KEY_PROD", "{}", RANDOM, True),
+        ("BOT_TOKEN_EU", "{}", RANDOM, True),
+        ("ADMIN_PASSWORD", "{}", "correct horse battery staple", True),
+        ("DATABASE_URL", "postgresql://me:{}@db/shop", "x9/k@2mQz", True),
+        ("WAREHOUSE", "Server=db;Password={};", "x9k2mQzz", True),
+        ("POSTGRES_PASSWORD", "{}", "postgres", False),
+        ("OPENAI_API_KEY", "{}", "not-needed", False),
+        ("FIRST_PASS_MODEL", "{}", "gpt-4o-mini-2024-07-18", False),
+        ("CACHE_KEY", "{}", "customer-support-v2", False),
+        ("API_KEY_FILE", "{}", "/run/secrets/openai", False),
+        ("INIT_PWD", "{}", "/home/someone/projects/shop", False),
+        ("EOS_TOKEN", "{}", "<|end_of_the_text|>", False),
+        ("GITHUB_SHA", "{}", RANDOM, False),
+    ],
+)
+def test_a_variable_counts_from_the_moment_it_is_set(monkeypatch, name, template, value, is_hidden):
+    secrets = Secrets()
+    assert not secrets.appear_in(value)
+
+    monkeypatch.setenv(name, template.format(value))
+    assert secrets.holds_known(value) is is_hidden
+    monkeypatch.delenv(name)
+    assert secrets.hidden(f"a {value} b") == f"a {'[redacted]' if is_hidden else value} b"
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "is_hidden"),
+    [
+        ("evals/.env", "BOT_KEY={}", True),
+        (".env", "\ufeffexport BOT_KEY = '{}'  # ours\r\nNAME=caf\udce9\r\nEMPTY\r\n", True),
+        (".env.local", 'PART="{}"\nURL=mysql://me:${{PART}}@db', True),
+        ("prod.env", "BOT_KEY={}", True),
+        (".env.example", "BOT_KEY={}", False),
+        (".env/pyvenv.cfg", "BOT_KEY={}", False),
+    ],
+)
+def test_env_files_are_read_and_not_loaded(tmp_path, file, content, is_hidden):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_bytes(content.format(RANDOM).encode(errors="surrogateescape"))
+    secrets, environment = Secrets(), dict(os.environ)
+
+    secrets.add_folder(tmp_path / "evals")
+
+    assert secrets.holds_known(RANDOM) is is_hidden
+    assert dict(os.environ) == environment
+
+
+@given(*[st.lists(st.sampled_from([KEY, JUDGE_KEY, f"sk-{RANDOM}", f"sk-2{RANDOM}", "a"]))] * 2)
+def test_different_cases_and_definitions_stay_different(first, second):
+    tagged = Secrets([KEY, JUDGE_KEY]).tagged
+
+    assert (tagged(" ".join(first)) == tagged(" ".join(second))) is (first == second)
+    assert KEY not in str(tagged({"input": first}))
+
+
+def test_ids_are_kept_and_hidden_keys_stay_apart():
+    secrets = Secrets([KEY, JUDGE_KEY])
+    secrets.keep([case_id := f"leaks-{KEY}"])
+
+    assert secrets.hidden([case_id, KEY]) == [case_id, "[redacted]"]
+    assert list(secrets.hidden({KEY: 1, JUDGE_KEY: 2, "[redacted]": 3}).values()) == [1, 2, 3]
+
+
+def test_threads_miss_no_value_that_another_adds():
+    secrets = Secrets()
+
+    def add_and_hide(number):
+        secrets.add([value := f"{RANDOM}-{number}-"])
+        return secrets.hidden(value)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(add_and_hide, range(200))) == {"[redacted]"}
 
 
 def test_what_counts_as_a_credential():

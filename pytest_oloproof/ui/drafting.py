@@ -17,6 +17,7 @@ from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.files.document import Document
 from pytest_oloproof.model.values import compact
+from pytest_oloproof.registry import INSTALLED
 
 _IMPORT_S = 120
 
@@ -50,8 +51,9 @@ def _call_in_this_process(suite_file: Path, given: Any, reply: TextIO) -> str:
     try:
         # This watchdog needs no GIL, so it also ends a call that is stuck in C.
         faulthandler.dump_traceback_later(_IMPORT_S, exit=True, file=reply)
-        spec = Document.read(suite_file).validate(SuiteFile).system
-        system = described_system(spec, suite_file.parent)
+        document = Document.read(suite_file)
+        document.validate(SuiteFile)
+        system = described_system(document, INSTALLED)
         secrets.add(system.secrets)
         if system.call is None:
             raise ConfigError("its outputs are recorded, so it cannot be asked", key="system")

@@ -11,15 +11,17 @@ from typing import Any
 
 from pydantic import Field
 
-from pytest_oloproof.config.suite_file import SuiteFile
+from pytest_oloproof.config.suite_file import SuiteFile, declared_evaluators
+from pytest_oloproof.config.system_spec import can_be_called
 from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
 from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.errors import ConfigError, OloproofError
-from pytest_oloproof.evaluators.sql import SqlResult
+from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.files.document import Document
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import ABSENT, digest, excerpt, pick, plain
+from pytest_oloproof.registry import INSTALLED
 from pytest_oloproof.review.ground_truth import Truth
 
 SUITE_FILE = "oloproof.yaml"
@@ -54,8 +56,10 @@ class Questions:
         self._cases_by_question: dict[tuple[bool, str], list[Case]] = {}
         for case in self._cases:
             self._cases_by_question.setdefault(case.unit, []).append(case)
-        evaluators = sorted(self._suite.evaluators, key=lambda e: e.get("type") != "sql_result")
-        self._truth = next(filter(None, map(Truth.of, evaluators)), Truth({}))
+        evaluators = declared_evaluators(self._document, INSTALLED)
+        with_truth = (each for each in evaluators if each.uses_ground_truth)
+        self._evaluator = max(with_truth, key=lambda each: each.can_preview, default=Evaluator())
+        self._truth = Truth(self._evaluator.truth_location())
         given = self._cases[0].input
         texts = [k for k, v in given.items() if isinstance(v, str)] if type(given) is dict else []
         # The field that holds the wording has the most words in it.
@@ -69,8 +73,8 @@ class Questions:
         return {
             "suite": self._suite.project,
             "file": self._suite.dataset.path,
-            "sql": self._truth.definition.get("type") == "sql_result",
-            "callable": self._suite.system.recorded is None,
+            "can_preview": self._evaluator.can_preview,
+            "callable": can_be_called(self._document, INSTALLED),
             "questions": [
                 self._describe_question(cases) for cases in self._cases_by_question.values()
             ],
@@ -108,10 +112,10 @@ class Questions:
         return _to_text(self._truth.offered_by(output))
 
     def preview(self, edit: QuestionEdit) -> Any:
-        options = {key: value for key, value in self._truth.definition.items() if key != "type"}
-        evaluator = self._document.validate(SqlResult, ("evaluators",), options)
+        if not self._evaluator.can_preview:
+            raise OloproofError("No evaluator of this suite can preview a ground truth.")
         case = self.make_first_case(edit)
-        with closing(evaluator.bound("preview", self._folder)) as bound:
+        with closing(self._evaluator.bound("preview", self._folder)) as bound:
             return plain(bound.preview(case, _to_text(self._truth.of_case(case))))
 
     def _describe_question(self, cases: Sequence[Case]) -> dict[str, Any]:

@@ -63,8 +63,9 @@ def sample_page(site: Site, id: str, criterion: str, size: PositiveInt = 60) -> 
     drawn = Review(site.project, run).sample(size, criterion)
     rows = [
         case_list.case_data(each.case, each.result, Shortener())
-        | {"suite": each.suite.name, "replicate": each.result.replicate}
-        | {"rubric": each.criterion.definition["rubric_text"], "rated": each.is_sampled}
+        | {"suite": each.suite.name, "system": each.suite.system_name}
+        | {"replicate": each.result.replicate}
+        | {"rubric": each.criterion.instructions, "rated": each.is_sampled}
         for each in drawn
     ]
     data = {"run": run.id, "criterion": criterion, "size": size, "rows": rows}
@@ -75,8 +76,8 @@ def questions_page(site: Site) -> str:
     return site.pages.render("questions.html", data=Questions(site.project.folder).describe())
 
 
-def whole_case(site: Site, run: str, suite: str, case: str) -> Any:
-    return _list_whole_rows(verdict_as_run(site.project, site.load_run(run)), suite, case)
+def whole_case(site: Site, run: str, suite: str, case: str, system: str | None = None) -> Any:
+    return _list_whole_rows(verdict_as_run(site.project, site.load_run(run)), suite, system, case)
 
 
 def rate(
@@ -89,9 +90,10 @@ def rate(
     word: Literal["good", "bad", "undo", "accept", "accept-group"],
     note: str = "",
     sample: PositiveInt | None = None,
+    system: str | None = None,
 ) -> Any:
     review = Review(site.project, site.load_run(run))
-    entry = review.find(case, suite, replicate, criterion, sample=sample)
+    entry = review.find(case, suite, replicate, criterion, sample=sample, system=system)
     changed = []
     if word == "undo":
         review.take_back(entry)
@@ -103,7 +105,11 @@ def rate(
     if sample:
         return {}
     chip = site.pages.render("chip.html", verdict=verdict)
-    return {"rows": _list_whole_rows(verdict, suite, case), "chip": chip, "changed": changed}
+    return {
+        "rows": _list_whole_rows(verdict, suite, system, case),
+        "chip": chip,
+        "changed": changed,
+    }
 
 
 def save_question(site: Site, edit: QuestionEdit) -> Any:
@@ -136,9 +142,15 @@ def progress(site: Site, stop: bool = False) -> Any:
     return site.secrets.hidden(job.read_progress(site.project.folder))
 
 
-def _list_whole_rows(verdict: Verdict, suite: str, case: str) -> list[dict[str, Any]]:
-    rows = (row for row in case_list.rows(verdict) if (row.suite, row.case.id) == (suite, case))
-    return [case_list.row_data(row, verdict, Shortener()) for row in rows]
+def _list_whole_rows(
+    verdict: Verdict, suite: str, system: str | None, case: str
+) -> list[dict[str, Any]]:
+    """One case's rows, with nothing shortened."""
+    return [
+        case_list.row_data(row, verdict, Shortener())
+        for row in case_list.rows(verdict)
+        if row.case.id == case and row.analysis.suite.key == (suite, system)
+    ]
 
 
 PAGES: dict[str, Callable[..., Any]] = {

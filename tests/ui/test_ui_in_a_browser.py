@@ -62,10 +62,10 @@ def test_adding_and_editing_a_question(shop, serve, page, expect):
     page.keyboard.type("What is gone?")
     click("Draft with the system")
     expect(page.locator("#detail table")).to_contain_text("Rooibos")
-    page.get_by_label("Ground truth SQL").fill("DROP TABLE products")
+    page.get_by_label("Ground truth").fill("DROP TABLE products")
     click("Preview result")
     expect(page.locator("#detail table")).to_have_count(0)
-    page.get_by_label("Ground truth SQL").fill("SELECT 1")
+    page.get_by_label("Ground truth").fill("SELECT 1")
     for name, told in [("", "Give the question a name"), ("teas", "Another"), ("gone", "Saved")]:
         page.get_by_label("Name").fill(name)
         page.get_by_role("button", name="Save", exact=True).click()

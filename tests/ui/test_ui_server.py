@@ -108,10 +108,26 @@ def test_drafting_uses_the_system_on_disk_and_survives_it(workspace, serve):
         ("raise SystemExit(0)", "SystemExit"),
         ("import os; os._exit(7)", "status 7"),
         ("import re; re.match('(a+)+b', 'a' * 99)", "within its `timeout_s`"),
+        ("return {'label': (x for x in 'ab')}", "which is not data"),
         ("return {}", "has no `label`"),
     ]:
         workspace.write("app.py", f"def answer(given): {body}")
         assert told in str(ask(address, "draft", edit={"phrasings": [{"text": "ha"}]}))
+
+
+def test_a_key_in_dot_env_is_not_served_and_not_lost_from_a_question(workspace, serve):
+    key = "Ab3dEf6hIj9kLm2nOp5q"
+    workspace.write(".env", f"BOT_KEY={key}")
+    app = "def answer(given): raise ValueError(open('.env').read())"
+    workspace.suite([{"id": "a", "input": {"say": key}, "expected": {"label": "no"}}], app=app)
+    address = serve()
+
+    drafted = ask(address, "draft", edit={"phrasings": [{"text": "ha"}]})
+    [question] = page_data(requests.get(address + "questions").text)["questions"]
+
+    assert drafted["error"].endswith("BOT_KEY=[redacted]")
+    assert key not in requests.get(f"{address}run?id={key}").text
+    assert question["phrasings"][0]["text"] == key
 
 
 @pytest.mark.parametrize("ids", [True, False])

@@ -28,8 +28,7 @@ function questionsView() {
     };
     const name = box("input", "Name", question.group), phrasings = el("div.field", question.phrasings.map(phrasing));
     const fields = question.fields.map(([key, text]) => [key, box("input", key, text)]);
-    const truthTitle = data.sql ? "Ground truth SQL" : "Ground truth";
-    const truth = box("textarea.code", truthTitle, question.truth, { spellcheck: false }), result = el("div.judgment", { hidden: true });
+    const truth = box("textarea.code", "Ground truth", question.truth, { spellcheck: false }), result = el("div.judgment", { hidden: true });
     const edit = () => {
       const kept = [...phrasings.children].map((row) => row.read()).filter(({ text }) => text.trim());
       if (!kept.length) throw new Error("Write at least one phrasing.");
@@ -52,7 +51,7 @@ function questionsView() {
     const draft = async () => {
       truth.value = (await ask("draft", edit())).truth;
       changed();
-      if (data.sql) await preview();
+      if (data.can_preview) await preview();
     };
     const save = async () => {
       const answer = await ask("save_question", edit()), known = new Map(data.questions.map((each) => [each.seen, each]));
@@ -69,9 +68,9 @@ function questionsView() {
       el("div.field", el("h3", "Name"), name),
       el("div.field", el("h3", "Phrasings"), phrasings, el("button", "Add a phrasing", { onclick: addPhrasing })),
       fields.map(([key, node]) => el("div.field", el("h3", key), node)),
-      el("div.field", el("h3", truthTitle), truth,
+      el("div.field", el("h3", "Ground truth"), truth,
         question.truths_differ && el("p.aside", "The phrasings have different ground truths. This is the first one's; changing it changes them all."),
-        el("div.buttons", data.callable && button("button", "Draft with the system", draft), data.sql && button("button", "Preview result", preview))),
+        el("div.buttons", data.callable && button("button", "Draft with the system", draft), data.can_preview && button("button", "Preview result", preview))),
       result,
       el("div.actions", button("button.primary", "Save", save), el("button", "Discard changes", { onclick: () => { drafts.delete(question); list.choose(question); } })),
     ];

@@ -1,8 +1,8 @@
-const placeOf = (row) => ({ run: data.run, suite: row.suite, case: row.id });
+const placeOf = (row) => ({ run: data.run, suite: row.suite, system: row.system, case: row.id });
 
-// One at a time: a second key press would be for a case that is not on the screen yet.
+// A key press during a rating is ignored: it would be for a case that is not on the screen yet.
 let busy = false;
-async function alone(work) {
+async function oneAtATime(work) {
   if (busy) return;
   busy = $("detail").ariaBusy = true;
   await work().finally(() => (busy = $("detail").ariaBusy = false));
@@ -15,7 +15,7 @@ function reviewView() {
 
   function replace(fresh) {
     for (const each of fresh) {
-      const row = data.rows.find((old) => old.suite === each.suite && old.id === each.id && old.replicate === each.replicate);
+      const row = data.rows.find((old) => old.suite === each.suite && old.system === each.system && old.id === each.id && old.replicate === each.replicate);
       if (row) Object.assign(row, { cut: false, change: null }, each);
     }
   }
@@ -25,7 +25,7 @@ function reviewView() {
     if (view.list.chosen === row) view.drawCase(row);
   }
 
-  const rate = (row, criterion, word) => alone(async () => {
+  const rate = (row, criterion, word) => oneAtATime(async () => {
     const whom = word === "accept" ? "this case" : `every phrasing of ${row.group}`;
     if (word.startsWith("accept") && !confirm(`Write this output to the data set, as the ground truth of ${whom}?`)) return;
     const answer = await ask("rate", { ...placeOf(row), replicate: row.replicate, criterion, word, note: $("note")?.value ?? "" });
@@ -75,7 +75,7 @@ function reviewView() {
 
 function sampleView() {
   const rated = [];
-  const rate = (row, word) => alone(async () => {
+  const rate = (row, word) => oneAtATime(async () => {
     await ask("rate", { ...placeOf(row), replicate: row.replicate, criterion: data.criterion, word, note: $("note")?.value ?? "", sample: data.size });
     row.rated = word !== "undo";
     row.rated ? rated.push(row) : rated.pop();
