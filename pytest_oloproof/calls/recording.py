@@ -1,30 +1,36 @@
-"""Watching one call: the model requests that it makes, and what it uses."""
+"""Watching one call: the model requests that it makes, what it uses, and what it may spend."""
 
 import math
+import os
 from collections.abc import Sequence
-from contextvars import ContextVar
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+from pytest_oloproof.calls.metering import Meter
 from pytest_oloproof.calls.spending import Account
 from pytest_oloproof.credentials import Secrets
+from pytest_oloproof.errors import RunStopped
 from pytest_oloproof.model.trace import Trace, Usage
-from pytest_oloproof.providers.pricing import Price, cost_of
+from pytest_oloproof.model.values import digest
+from pytest_oloproof.providers.apis import ApiRequest, identify
+from pytest_oloproof.providers.pricing import Price
 from pytest_oloproof.providers.usage import usage_in
-from pytest_oloproof.reuse.cache import Cache
+from pytest_oloproof.reuse.cache import LOCK, Cache
+from pytest_oloproof.reuse.clients.patching import ClientHooks
+from pytest_oloproof.reuse.exchange import Exchange, Halt, Mode, Traffic, is_listed, watcher
 from pytest_oloproof.reuse.options import ReplayOptions
+from pytest_oloproof.reuse.replies import Request
 
-_current: ContextVar["Recording | None"] = ContextVar("oloproof_recording", default=None)
+_DEFAULT_REPLAY = ReplayOptions()
 
 
 class Terms(NamedTuple):
     """How one suite's requests are replayed and paid for."""
 
     replay: ReplayOptions | bool
-    mode: Literal["replay", "refresh", "resend"]
+    mode: Mode
     account: Account
-    pricing: Sequence[Price]
-    retention_days: float
+    pricing: Sequence[Price] = ()
+    retention_days: float = 0
 
 
 class Recorded(NamedTuple):
@@ -32,25 +38,35 @@ class Recorded(NamedTuple):
 
     trace: Trace = ()
     usages: tuple[Usage, ...] = ()
-    stopped: str | None = None
-    error: str | None = None
+    stopped: str | None = None  # why the run must stop; the call's output does not count
+    error: str | None = None  # why the call failed, whatever it returned
     all_replayed: bool = False
 
 
+_NOTHING = Recorded()
+
+
 class Recorder:
-    """Makes this process's recordings."""
+    """Hooks this process's HTTP clients, and makes a recording for each call."""
 
     def __init__(self, cache: Cache, secrets: Secrets) -> None:
         self.cache, self.secrets = cache, secrets
+        self.hooks = ClientHooks()
+        self.process = os.getpid()
+        self.unlisted_hosts: set[str] = set()
 
     def start(self) -> None:
-        """The client hooks come next."""
+        self.hooks.install()
 
     def close(self) -> None:
-        """The client hooks come next."""
+        self.hooks.remove()
 
     def notes(self) -> list[str]:
-        return []
+        return [
+            f"Requests to {host} are sent in every run. If it always gives the same model, "
+            f"`replay: {{hosts: [{host}]}}` replays them."
+            for host in sorted(self.unlisted_hosts)
+        ]
 
     def recording(
         self,
@@ -61,39 +77,162 @@ class Recorder:
         timeout_s: float | None = None,
         hosts: Sequence[str] = (),
     ) -> "Recording":
-        return Recording(terms, counts_as_call)
+        """`key` is the suite, case id, replicate and role. `hosts` are replayed for this call."""
+        return Recording(self, terms, key, counts_as_call, timeout_s, hosts)
 
 
 class Recording:
-    """One call of a system or an evaluator."""
+    """One call of a system or an evaluator: begin it, enter it for each attempt, and finish it."""
 
-    saved_s = 0.0
+    # Most calls make no model request, so what only a request needs is made at the first.
+    _meter: Meter | None = None
+    _traffic: Traffic | None = None
+    _prepaid = _finished = _runs_on = False
 
-    def __init__(self, terms: Terms, counts_as_call: bool) -> None:
-        self._terms, self._counts_as_call = terms, counts_as_call
-        self._reported: list[Usage] = []
+    def __init__(
+        self,
+        recorder: Recorder,
+        terms: Terms,
+        key: tuple[Any, ...],
+        counts_as_call: bool,
+        timeout_s: float | None,
+        hosts: Sequence[str],
+    ) -> None:
+        self._recorder, self._terms, self._key = recorder, terms, key
+        self._counts_as_call, self._timeout_s, self._hosts = counts_as_call, timeout_s, hosts
+
+    @property
+    def saved_s(self) -> float:
+        """The time that the latest attempt's replayed requests first took."""
+        return self._traffic.clock.saved_s if self._traffic else 0.0
 
     def begin(self) -> None:
-        if self._counts_as_call:
+        """Raises RunStopped if the budget allows no further call.
+
+        The call is counted in advance, since it may pay a model in a way that we cannot see. One
+        that has kept replies is not, so that a spent budget does not stop a free run.
+        """
+        if self._counts_as_call and not self._is_likely_free():
             self._terms.account.admit()
+            self._prepaid = True
 
     def __enter__(self) -> Self:
-        self._outer = _current.get()
-        _current.set(self)
+        if self._recorder.hooks.postponed:
+            self._recorder.hooks.install_postponed()
+        if self._traffic:
+            self._traffic.start_attempt()
+        self._outer = watcher.get()
+        watcher.set(self)
         return self
 
-    def __exit__(self, *error: object) -> None:
-        _current.set(self._outer)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        watcher.set(self._outer)
+        if error is not None and (halt := _halt_in(error)):
+            raise halt.failure from None
+
+    def open_exchange(self, request: Request) -> Exchange | None:
+        if not self._is_open() or not (api := identify("POST", request.url, request.body)):
+            return None
+        self._recorder.secrets.add(request.secret_values())
+        with LOCK:
+            if not self._is_open():
+                return None
+            replayable = not self._finished and self._is_replayable(request, api)
+            return Exchange(self._get_traffic(), request, api, replayable=replayable)
+
+    def add_report(self, usage: Usage) -> None:
+        if self._is_open():
+            with LOCK:
+                self._get_meter().add_report(usage)
 
     def finish(self, *, output: Any = None, timed_out: bool = False) -> Recorded:
-        found = self._reported or filter(None, [usage_in(output)])
-        usages = [replace(each, cost_usd=cost_of(each, self._terms.pricing)) for each in found]
+        """Close the books, from any thread. What the call's code does later is not the case's."""
+        with LOCK:
+            self._finished = True
+            if traffic := self._traffic:
+                traffic.finish(timed_out=timed_out)
+            in_output = usage_in(output) if self._counts_as_call else None
+            meter = self._get_meter() if in_output else self._meter
+            usages = meter.close(in_output) if meter else ()
+            if self._counts_as_call:
+                self._count_call(meter, has_usage=bool(usages))
+            if timed_out:  # an agent's thread may go on, and its requests still draw on the budget
+                self._runs_on, self._prepaid, self._meter, self._traffic = True, False, None, None
+        if not (traffic and meter):
+            return Recorded(usages=usages) if usages else _NOTHING
+        failure = traffic.failure
+        return Recorded(
+            trace=tuple(filter(None, (exchange.traced for exchange in traffic.exchanges))),
+            usages=usages,
+            stopped=str(failure) if isinstance(failure, RunStopped) else None,
+            error=str(failure) if failure and not isinstance(failure, RunStopped) else None,
+            all_replayed=meter.saw_request and not (meter.sent_request or meter.paid_unseen),
+        )
+
+    def _count_call(self, meter: Meter | None, *, has_usage: bool) -> None:
+        """A call counts as the requests that it sent, or as one if we saw none."""
         account = self._terms.account
-        for each in usages:
-            account.charge(tokens=each.input_tokens + each.output_tokens, usd=each.cost_usd or 0)
-            if each.cost_usd is None:
-                account.note_unpriced([each.model or "the system's model"])
-        return Recorded(usages=tuple(usages))
+        if meter and (meter.saw_request or (self._traffic and self._traffic.failure)):
+            if meter.prepaid:
+                account.charge(calls=-1)
+            if meter.paid_unseen:
+                account.expects_free_replays = False
+            return
+        if not self._prepaid:
+            account.expects_free_replays = False
+            account.charge(calls=1)
+        if not has_usage:
+            role = self._key[-1]
+            account.note_unmetered("the system" if role == "system" else role)
+
+    def _is_open(self) -> bool:
+        """A forked child has a copy of the recording, and must not use the parent's cache."""
+        return (self._runs_on or not self._finished) and os.getpid() == self._recorder.process
+
+    def _is_likely_free(self) -> bool:
+        terms = self._terms
+        if not (terms.account.budget and terms.account.expects_free_replays):
+            return False
+        replays = terms.mode == "replay" and terms.replay is not False
+        return replays and self._recorder.cache.has_prefix(self._prefix())
+
+    def _is_replayable(self, request: Request, api: ApiRequest) -> bool:
+        if self._terms.replay is False or api.stateful:
+            return False
+        if api.is_provider_host or is_listed(request.url, [*self._options().hosts, *self._hosts]):
+            return True
+        self._recorder.unlisted_hosts.add(api.host)
+        return False
+
+    def _options(self) -> ReplayOptions:
+        replay = self._terms.replay
+        return replay if isinstance(replay, ReplayOptions) else _DEFAULT_REPLAY
+
+    def _prefix(self) -> str:
+        return f"reply:{digest(*self._key)}:"
+
+    def _get_meter(self) -> Meter:
+        self._meter = self._meter or Meter(self._terms.account, prepaid=self._prepaid)
+        return self._meter
+
+    def _get_traffic(self) -> Traffic:
+        self._traffic = self._traffic or Traffic(
+            cache=self._recorder.cache,
+            secrets=self._recorder.secrets,
+            payer=self._get_meter(),
+            prefix=self._prefix(),
+            mode=self._terms.mode,
+            days=self._options().days,
+            timeout_s=self._timeout_s,
+        )
+        return self._traffic
+
+
+def _halt_in(error: BaseException) -> Halt | None:
+    """A task group wraps what its tasks raise."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(_halt_in, error.exceptions)), None)
+    return error if isinstance(error, Halt) else None
 
 
 def report_usage(
@@ -104,11 +243,11 @@ def report_usage(
     model: str | None = None,
 ) -> None:
     """Add to what the current case has used. Outside a run this does nothing."""
-    if (recording := _current.get()) is not None:
+    if isinstance(recording := watcher.get(), Recording):
         cost = None if cost_usd is None else float(cost_usd)
         if cost is not None and not math.isfinite(cost):
             raise ValueError(f"cost_usd is {cost}, which no budget can count")
-        recording._reported.append(
+        recording.add_report(
             Usage(
                 model=model and str(model),
                 input_tokens=int(input_tokens),

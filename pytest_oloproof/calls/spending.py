@@ -1,7 +1,6 @@
 """What a suite has spent, and whether its budget allows more."""
 
-import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from pydantic import Field
 
@@ -9,7 +8,7 @@ from pytest_oloproof.errors import RunStopped
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.run import Spend
 from pytest_oloproof.providers.pricing import Price
-from pytest_oloproof.reuse.cache import Cache
+from pytest_oloproof.reuse.cache import LOCK, Cache
 
 
 class Budget(StrictModel):
@@ -44,11 +43,10 @@ class Account:
         self._usd = 0.0
         self._unpriced: set[str] = set()
         self._unmetered: set[str] = set()
-        self._lock = threading.RLock()
 
     @property
     def spent(self) -> Spend:
-        with self._lock:
+        with LOCK:
             unpriced = tuple(sorted(self._unpriced | self._unmetered))
             return Spend(self._calls, self._tokens, self._usd, self._sent, self._replayed, unpriced)
 
@@ -60,7 +58,7 @@ class Account:
 
     def admit(self) -> None:
         """Count one more call, or raise RunStopped to say why there can be none."""
-        with self._lock:
+        with LOCK:
             total = self._add(1, 0, 0)
             if self.budget and (refusal := self._refusal(self.budget, *total)):
                 self._add(-1, 0, 0)
@@ -68,22 +66,22 @@ class Account:
 
     def charge(self, *, calls: int = 0, tokens: int = 0, usd: float = 0) -> None:
         """Count what is already spent. A negative amount is a refund."""
-        with self._lock:
+        with LOCK:
             self._add(calls, tokens, usd)
 
     def count_request(self, *, replayed: bool) -> None:
-        with self._lock:
+        with LOCK:
             self._replayed += replayed
             self._sent += not replayed
 
-    def note_unpriced(self, models: Iterable[str]) -> None:
-        """These models used tokens that have no price, so a `usd` budget cannot be kept."""
-        with self._lock:
-            self._unpriced.update(models)
+    def note_unpriced(self, model: str) -> None:
+        """This model used tokens that have no price, so a `usd` budget cannot be kept."""
+        with LOCK:
+            self._unpriced.add(model)
 
     def note_unmetered(self, caller: str) -> None:
         """This caller's usage is unknown, so the sum of costs is partial."""
-        with self._lock:
+        with LOCK:
             self._unmetered.add(caller)
 
     def _add(self, calls: int, tokens: int, usd: float) -> tuple[int, int, float]:

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pytest_oloproof.errors import OloproofError, shown_path
 from pytest_oloproof.files.atomic import private_folder
@@ -31,6 +31,10 @@ _HAS_PREFIX = "key >= ?1 AND key < ?1 || char(1114111)"
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 
 T = TypeVar("T")
+
+# One lock for the cache, the accounts and every call's requests. The garbage collector can close
+# an abandoned stream in the middle of any of them, so several locks could be taken in any order.
+LOCK = threading.RLock()
 
 
 class CacheError(OloproofError):
@@ -68,7 +72,6 @@ class Cache:
         self._folder = folder
         self._presence = Presence(self.path.with_suffix(".live"))
         self._connection: sqlite3.Connection | None = None
-        self._lock = threading.RLock()
         self._claimed: set[str] = set()
 
     def get(self, key: str, days: float | None = None) -> str | None:
@@ -99,7 +102,7 @@ class Cache:
             connection.execute("REPLACE INTO claims VALUES (?, ?)", (key, me))
             return True
 
-        with self._lock:
+        with LOCK:
             if key in self._claimed or not self._write(take):
                 return None
             self._claimed.add(key)
@@ -145,23 +148,25 @@ class Cache:
         return self._write(add)
 
     def close(self) -> None:
-        with self._lock:
+        with LOCK:
             self._disconnect()
             self._presence.leave()
 
     def _release(self, key: str) -> None:
-        with self._lock:
+        with LOCK:
             self._claimed.discard(key)
             if self._connection:
                 self._write(lambda db: db.execute("DELETE FROM claims WHERE key = ?", (key,)))
 
-    def _read(self, query: str, *values: object) -> tuple[object, ...] | None:
+    def _read(self, query: str, *values: object) -> Any:
         if self._connection is None and not self.path.exists():
             return None
         return self._use(lambda connection: connection.execute(query, values).fetchone())
 
     def _write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         def in_transaction(connection: sqlite3.Connection) -> T:
+            if connection.in_transaction:  # the garbage collector has interrupted one
+                return change(connection)
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 return change(connection)
@@ -170,7 +175,7 @@ class Cache:
 
     def _use(self, action: Callable[[sqlite3.Connection], T]) -> T:
         """Run the action, on a new file if the old one turns out to be damaged."""
-        with self._lock:
+        with LOCK:
             try:
                 try:
                     return action(self._connection or self._connect())

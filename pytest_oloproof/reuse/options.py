@@ -1,8 +1,12 @@
 """The `replay` key of a suite file or a marker."""
 
-from pydantic import Field
+import re
+
+from pydantic import Field, field_validator
 
 from pytest_oloproof.files.strict import StrictModel
+
+_HOST = re.compile(r"([\w.-]+|\[[0-9a-f:]+\])(:\d+)?|[0-9a-f]*:[0-9a-f:]+")
 
 
 class ReplayOptions(StrictModel):
@@ -10,3 +14,15 @@ class ReplayOptions(StrictModel):
 
     hosts: list[str] = []
     days: float = Field(default=7, gt=0)
+
+    @field_validator("hosts")
+    @classmethod
+    def _check_hosts(cls, hosts: list[str]) -> list[str]:
+        hosts = [host.lower() for host in hosts]
+        for number, host in enumerate(hosts, 1):
+            if not _HOST.fullmatch(host):
+                raise ValueError(
+                    f"entry {number} is not a host; write `gateway.example.com` or "
+                    "`127.0.0.1:8000`, with no scheme, path or wildcard"
+                )
+        return hosts

@@ -1,0 +1,172 @@
+"""The hook in aiohttp, where a request asks its connector for a connection."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from http.client import responses as reasons
+from typing import Any
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+
+from pytest_oloproof.reuse.clients.patching import are_sockets_genuine, is_genuine, narrow_encoding
+from pytest_oloproof.reuse.exchange import Exchange, watcher
+from pytest_oloproof.reuse.replies import Request
+
+_BUFFER_BYTES = 65_536
+_timeout_error = partial(aiohttp.SocketTimeoutError, "Timeout on reading data from socket")
+
+ReadPiece = Callable[[], Awaitable[bytes]]
+
+
+def wrap(connect: Callable[..., Any], _: object) -> Callable[..., Any]:
+    async def connect_or_replay(self: Any, req: Any, traces: Any, timeout: Any) -> Any:
+        if not (exchange := _open(self, req, timeout)):
+            return await connect(self, req, traces, timeout)
+        with exchange.waiting():
+            for seconds in exchange.prepare():
+                await asyncio.sleep(seconds)
+        if exchange.kept:
+            _wrap_start(req, partial(_start_kept, exchange))
+            protocol = ResponseHandler(self._loop)
+            protocol.connection_made(_Nowhere())
+            return Connection(self, req.connection_key, protocol, self._loop)
+        if accepted := req.headers.get("Accept-Encoding"):
+            req.headers["Accept-Encoding"] = narrow_encoding(accepted)
+        with exchange.waiting():
+            connection = await connect(self, req, traces, timeout)
+        _wrap_start(req, partial(_start_live, exchange))
+        return connection
+
+    return connect_or_replay
+
+
+def _open(connector: Any, req: Any, timeout: Any) -> Exchange | None:
+    call = watcher.get()
+    if call is None or req.method != "POST" or not isinstance(req.body, aiohttp.BytesPayload):
+        return None
+    if not (_reaches_the_named_host(connector) and are_sockets_genuine()):
+        return None
+    return call.open_exchange(
+        Request(
+            url=str(req.url),
+            headers=[(name.lower(), value) for name, value in req.headers.items()],
+            body=bytes(req.body._value),
+            timeouts=[timeout.sock_read, timeout.total],
+            route=str(req.proxy.origin() if req.proxy else getattr(connector, "path", "")),
+        )
+    )
+
+
+def _reaches_the_named_host(connector: Any) -> bool:
+    """False where a mock sends every name to a server of its own."""
+    if not isinstance(connector, aiohttp.TCPConnector):
+        return True
+    resolvers = type(connector)._resolve_host, type(connector._resolver).resolve
+    return all(is_genuine(each, "aiohttp") for each in resolvers)
+
+
+def _wrap_start(req: Any, start: Callable[[Any, Any], Awaitable["_Content"]]) -> None:
+    """Have the request's response begin with `start`, and take its body from what that returns."""
+    response_class = req.response_class
+
+    def make_response(*args: Any, **options: Any) -> Any:
+        req.response_class = response_class
+        response = response_class(*args, **options)
+
+        async def start_response(connection: Any) -> Any:
+            del response.start
+            response.content = await start(response, connection)
+            return response
+
+        response.start = start_response
+        return response
+
+    req.response_class = make_response
+
+
+async def _start_kept(exchange: Exchange, response: Any, connection: Any) -> "_Content":
+    status, headers = exchange.replay_head(_timeout_error)
+    headers = [*headers, ("connection", "close"), ("transfer-encoding", "chunked")]
+    lines = [f"HTTP/1.1 {status} {reasons.get(status, '')}", *map(": ".join, headers)]
+    # The parser is given an empty body. The kept one is read on demand, like a live one.
+    wire = "\r\n".join([*lines, "", "0", "", ""])
+    connection.protocol.data_received(wire.encode(errors="surrogateescape"))
+    await response.start(connection)
+    steps = exchange.replay_body(_timeout_error)
+
+    async def read_piece() -> bytes:
+        for step in steps:
+            if isinstance(step, bytes):
+                return step
+            await asyncio.sleep(step)
+        return b""
+
+    return _Content(read_piece, exchange)
+
+
+async def _start_live(exchange: Exchange, response: Any, connection: Any) -> "_Content":
+    with exchange.waiting(TimeoutError):
+        await response.start(connection)
+    exchange.receive_head(response.status, list(response.headers.items()))
+    live = response.content
+
+    async def read_piece() -> bytes:
+        with exchange.waiting(TimeoutError):
+            piece: bytes = await live.readany()
+        exchange.receive(piece)
+        return piece
+
+    return _Content(read_piece, exchange, live)
+
+
+class _Content(aiohttp.StreamReader):
+    """A body that fetches its next piece when a reader runs out, so we know how far it was read."""
+
+    def __init__(self, read_piece: ReadPiece, exchange: Exchange, live: Any = None) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(_Unthrottled(loop), _BUFFER_BYTES, loop=loop)
+        self._read_piece, self._exchange, self._live = read_piece, exchange, live
+
+    async def _wait(self, func_name: str) -> None:
+        if piece := await self._read_piece():
+            self.feed_data(piece)
+        else:
+            self.feed_eof()
+
+    async def wait_eof(self) -> None:
+        while not self.is_eof():
+            await self._wait("wait_eof")
+
+    def set_exception(self, *error: Any, **options: Any) -> None:
+        """This is how a response tells its body that it has been closed."""
+        self._exchange.end()
+        super().set_exception(*error, **options)
+        if self._live is not None:
+            self._live.set_exception(*error, **options)
+
+
+class _Unthrottled(ResponseHandler):
+    """The protocol of a body that is fed on demand, and so needs no flow control."""
+
+    def pause_reading(self) -> None:
+        pass
+
+    def resume_reading(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+class _Nowhere(asyncio.Transport):
+    """Takes a replayed request's bytes in place of a socket."""
+
+    def write(self, data: Any) -> None:
+        pass
+
+    def is_closing(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        pass
+
+    abort = close

@@ -1,0 +1,33 @@
+"""How much longer a call would have taken, had its replayed requests been sent."""
+
+import time
+
+
+class ReplayClock:
+    """Runs ahead of real time by what replays have saved. Overlapping requests count once."""
+
+    def __init__(self) -> None:
+        self._saved_s = 0.0
+        self._latest_end = 0.0  # of any replayed request, on this clock
+        self._waits: dict[object, float] = {}  # the lead at which each real wait began
+
+    @property
+    def saved_s(self) -> float:
+        if leads := tuple(self._waits.values()):
+            # A real wait lives through the time that a replay beside it has skipped.
+            return max(min(leads), self._latest_end - time.monotonic())
+        return self._saved_s
+
+    def now(self) -> float:
+        return time.monotonic() + self.saved_s
+
+    def skip_to(self, moment: float) -> None:
+        self._latest_end = max(self._latest_end, moment)
+        self._saved_s = max(self._saved_s, moment - time.monotonic())
+
+    def start_wait(self, waiter: object) -> None:
+        self._waits[waiter] = self.saved_s
+
+    def end_wait(self, waiter: object) -> None:
+        if (lead := self._waits.pop(waiter, None)) is not None:
+            self._saved_s = max(lead, self._latest_end - time.monotonic())

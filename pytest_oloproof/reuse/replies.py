@@ -1,0 +1,160 @@
+"""What makes two model requests the same, and the form in which a reply is kept."""
+
+import hashlib
+import json
+import os
+import re
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
+
+from pytest_oloproof.credentials import SHORTEST_GUESSED, is_worth_hiding
+from pytest_oloproof.model.values import compact
+
+Headers = list[tuple[str, str]]
+Timeouts = list[float | None]  # a client's limits on waiting for a reply, in seconds
+
+# Narrower than what is redacted: a header such as X-Prompt-Key may choose the answer.
+_CREDENTIAL = re.compile(
+    r"key|cookie|(.*[-_])?(auth|authorization|api[-_]?key|subscription[-_]key"
+    r"|(access|auth|security)[-_]token)"
+)
+_TELEMETRY = re.compile(
+    r"user-agent|accept-encoding|connection|content-length|idempotency-key|traceparent|tracestate"
+    r"|baggage|b3|sentry-trace|langsmith-trace|x-goog-api-client|x-server-timeout|x-amz-date"
+    r"|x-amzn-trace-id|x-(ms-)?(client-)?request-id|(x-stainless|x-datadog|x-b3|amz-sdk)-.*"
+)
+_NOT_KEPT = re.compile(r"set-cookie|connection|content-(length|encoding)|transfer-encoding")
+_NONCE_BYTES = 16
+
+
+class Request(NamedTuple):
+    """An HTTP POST, as a client is about to send it."""
+
+    url: str
+    headers: Headers  # with names in lower case
+    body: bytes
+    timeouts: Timeouts
+    route: str = ""  # the proxy or Unix socket that stands between the client and the URL
+
+    def digest(self) -> bytes:
+        """Covers everything that can change the answer, and no credential."""
+        address, _, query = self.url.partition("?")
+        fields = [each for each in query.split("&") if not _CREDENTIAL.fullmatch(_name_of(each))]
+        headers = sorted(
+            (name, value)
+            for name, value in self.headers
+            if not (_TELEMETRY.fullmatch(name) or _CREDENTIAL.fullmatch(name))
+        )
+        head = compact([address, fields, self.route, headers])
+        return hashlib.sha256(head.encode() + self.body).digest()
+
+    def credentials(self) -> list[str]:
+        """The values in the headers and the query that say who is calling."""
+        query = [(_name_of(each), each.partition("=")[2]) for each in _query_fields(self.url)]
+        return [
+            value.rpartition(" ")[2]  # without a scheme such as `Bearer`
+            for name, value in (*self.headers, *query)
+            if name != "cookie" and _CREDENTIAL.fullmatch(name)
+        ]
+
+    def secret_values(self) -> list[str]:
+        """What to redact. Local servers take any word for a key, and `ollama` is no secret."""
+        others = (
+            value
+            for name, value in self.headers
+            if not _TELEMETRY.fullmatch(name) and is_worth_hiding(name, value) and name != "cookie"
+        )
+        return [*others, *(each for each in self.credentials() if len(each) >= SHORTEST_GUESSED)]
+
+
+def _query_fields(url: str) -> list[str]:
+    return urlsplit(url).query.split("&")
+
+
+def _name_of(query_field: str) -> str:
+    return query_field.partition("=")[0].lower()
+
+
+class Ending(StrEnum):
+    """How a reply came to its end."""
+
+    COMPLETE = auto()
+    ABANDONED = auto()  # the client stopped reading
+    CLIENT_TIMEOUT = auto()
+    CALL_TIMEOUT = auto()  # the suite's `timeout_s`
+    CANCELLED = auto()  # by a limit that we cannot see, such as `asyncio.wait_for`
+    WITHHELD = auto()  # it is sealed with a credential that it repeats
+    BROKEN = auto()  # by the network; never kept
+
+
+@dataclass(kw_only=True)
+class Reply:
+    """As much of an answer as the client received, and how long it waited."""
+
+    ending: Ending = Ending.COMPLETE
+    status: int | None = None  # None until the headers arrive
+    headers: Headers = field(default_factory=list)
+    pieces: list[bytes] = field(default_factory=list)  # of the body, as they arrived
+    seconds: float = 0
+    longest_wait_s: float = 0  # a client's timeout applies to each wait, not to their sum
+    timeouts: Timeouts = field(default_factory=list)
+    call_timeout_s: float | None = None
+    overlap: int = 1  # the most requests that the call had under way at once, with this one
+    caller: str | None = None  # a refusal holds only for the credentials with this digest
+
+    def decompress(self) -> None:
+        """Make the body plain, and drop the headers that describe one connection or session."""
+        if b"".join(self.pieces[:2]).startswith(b"\x1f\x8b"):
+            self.pieces = list(filter(None, map(zlib.decompressobj(31).decompress, self.pieces)))
+        self.headers = [each for each in self.headers if not _NOT_KEPT.fullmatch(each[0])]
+
+    def seal(self, digest: bytes, secret: str | None = None) -> str:
+        """Text that only the request's digest can open, together with the `secret` if given.
+
+        A reply that leaks a credential must come back exactly, so that an evaluator sees the leak
+        again. So replies are encrypted, under keys that are stored nowhere, and not redacted.
+        """
+        if secret is not None:
+            inner = self.seal(digest + secret.encode(errors="replace"))
+            return Reply(ending=Ending.WITHHELD, pieces=[inner.encode()]).seal(digest)
+        head = compact(vars(self) | {"pieces": [len(piece) for piece in self.pieces]})
+        data = zlib.compress(b"".join([head.encode(), b"\n", *self.pieces]), 1)
+        nonce = os.urandom(_NONCE_BYTES)
+        return b64encode(nonce + _mask(data, digest + nonce)).decode()
+
+    @classmethod
+    def unseal(
+        cls, text: str | bytes, digest: bytes, secrets: Callable[[], Iterable[str]] = tuple
+    ) -> Self:
+        """A reply that was sealed with a secret stays WITHHELD unless `secrets()` has that one."""
+        data = b64decode(text)
+        nonce, masked = data[:_NONCE_BYTES], data[_NONCE_BYTES:]
+        head, _, body = zlib.decompress(_mask(masked, digest + nonce)).partition(b"\n")
+        fields = json.loads(head)
+        for secret in secrets() if fields["ending"] == Ending.WITHHELD else ():
+            with suppress(zlib.error):
+                return cls.unseal(body, digest + secret.encode(errors="replace"))
+        ends = pairwise(accumulate(fields["pieces"], initial=0))
+        fields["pieces"] = [body[start:end] for start, end in ends]
+        fields["headers"] = list(map(tuple, fields["headers"]))
+        return cls(**fields | {"ending": Ending(fields["ending"])})
+
+
+def _mask(data: bytes, key: bytes) -> bytes:
+    """XOR with SHAKE-256's output for the key, which undoes itself."""
+    stream = hashlib.shake_256(key).digest(len(data))
+    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
+
+
+def is_raised(before: Timeouts, now: Timeouts) -> bool:
+    """Whether any limit is longer than it was. None is no limit."""
+    return len(before) != len(now) or any(
+        old is not None and (new is None or new > old) for old, new in zip(before, now, strict=True)
+    )
