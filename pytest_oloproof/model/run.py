@@ -78,7 +78,7 @@ class SuiteRun:
     system_name: str | None = None  # set where the run holds this suite once for each system
     repeats: Literal["merged", "independent"] = "merged"  # what rows with one input count as
     identity: Mapping[str, str] = field(default_factory=dict)  # digests of what makes the system
-    reads: Mapping[str, str] = field(default_factory=dict)  # and of the files that it read
+    reads: Mapping[str, str] = field(default_factory=dict)  # of the files it read, in format 1
     results: tuple[Result, ...] = ()
     unselected: tuple[str, ...] = ()  # cases that the user deselected or skipped
     order: tuple[str, ...] = ()  # under early stopping

@@ -14,25 +14,24 @@ from pytest_oloproof.model.values import compact
 from pytest_oloproof.store.records import Converter, Record, RecordCodec
 
 FORMAT = 2
-Row = Record
 
 
-def judgment_row(judgment: Judgment) -> Record | Literal[True]:
+def _encode_judgment(judgment: Judgment) -> Record | Literal[True]:
     return True if judgment is PASSED else _JUDGMENTS.encode(judgment)
 
 
-def judgment_from(record: Record | Literal[True]) -> Judgment:
+def _decode_judgment(record: Record | Literal[True]) -> Judgment:
     return PASSED if record is True else _JUDGMENTS.decode(record)
 
 
 def _encode_judgments(judgments: Mapping[str, Judgment]) -> Record:
-    return {name: judgment_row(judgment) for name, judgment in judgments.items()}
+    return {name: _encode_judgment(judgment) for name, judgment in judgments.items()}
 
 
 def _decode_judgments(records: Record) -> Mapping[str, Judgment]:
     for record in records.values():
         if record is not True:
-            return {name: judgment_from(each) for name, each in records.items()}
+            return {name: _decode_judgment(each) for name, each in records.items()}
     return _all_passed(tuple(records))
 
 

@@ -32,18 +32,11 @@ _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS messages (
         run TEXT, suite INTEGER, start INTEGER, expires REAL NOT NULL, data BLOB NOT NULL,
         PRIMARY KEY (run, suite, start))""",
-    """CREATE TABLE IF NOT EXISTS generations (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, lineage TEXT NOT NULL, identity TEXT NOT NULL,
-        seed TEXT NOT NULL, session TEXT NOT NULL, created REAL NOT NULL, used REAL NOT NULL,
-        lasting INTEGER NOT NULL)""",
-    """CREATE TABLE IF NOT EXISTS reads (
-        generation INTEGER, path TEXT, digest TEXT NOT NULL, PRIMARY KEY (generation, path))""",
-    """CREATE TABLE IF NOT EXISTS calls (
-        generation INTEGER, key TEXT, reply TEXT NOT NULL, PRIMARY KEY (generation, key))""",
-    """CREATE TABLE IF NOT EXISTS claims (
-        generation INTEGER, key TEXT, owner TEXT NOT NULL,
-        PRIMARY KEY (generation, key)) WITHOUT ROWID""",
-    "CREATE TABLE IF NOT EXISTS spending (account TEXT PRIMARY KEY, calls, tokens, usd)",
+    # Format 1 kept its cache of calls in these.
+    *(
+        f"DROP TABLE IF EXISTS {name}"
+        for name in ("generations", "reads", "calls", "claims", "spending")
+    ),
     f"PRAGMA user_version = {FORMAT}",
 )
 _ENVIRONMENT_ERRORS = tuple(

@@ -1,4 +1,4 @@
-"""Where a project's store is. The plugin asks at every start, so this imports nothing."""
+"""Where a project's store is. The command asks at every start, so this imports little."""
 
 from pathlib import Path
 

@@ -21,7 +21,7 @@ def load_ratings(path: Path) -> dict[str, Rating]:
     if not path.exists():
         return {}
     lines = enumerate(read_text(path).split("\n"), start=1)
-    ratings = [_rating(line, path, number) for number, line in lines if line.strip()]
+    ratings = [_parse_line(line, path, number) for number, line in lines if line.strip()]
     return {rating.key: rating for rating in sorted(ratings, key=lambda rating: rating.at)}
 
 
@@ -31,15 +31,17 @@ def change_ratings(path: Path, add: Iterable[Rating] = (), remove: Iterable[str]
         for key in remove:
             ratings.pop(key, None)
         ordered = sorted(ratings.values(), key=lambda r: (r.suite, r.case, r.criterion, r.key))
-        write_atomically(path, "".join(map(_line, ordered)).encode(errors="backslashreplace"))
+        write_atomically(
+            path, "".join(map(_format_line, ordered)).encode(errors="backslashreplace")
+        )
 
 
-def _line(rating: Rating) -> str:
+def _format_line(rating: Rating) -> str:
     given = {name: value for name, value in asdict(rating).items() if value is not None}
     return json.dumps(given, ensure_ascii=False) + "\n"
 
 
-def _rating(line: str, path: Path, number: int) -> Rating:
+def _parse_line(line: str, path: Path, number: int) -> Rating:
     try:
         return Rating(**json.loads(line))
     except (ValueError, TypeError, RecursionError) as error:

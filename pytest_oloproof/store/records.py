@@ -6,8 +6,9 @@ that ignored a field could be wrong. It follows that a stored field's default mu
 """
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import repeat
 from types import NoneType, UnionType
 from typing import Any, Generic, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -45,18 +46,41 @@ class RecordCodec(Generic[T]):
 
     def decode(self, record: Mapping[str, Any], **given: Any) -> T:
         """`given` has the fields that were kept apart from the record."""
+        values = {**record, **given}
         for name, converter in self._converters.items():
-            if (item := record.get(name)) is not None:
-                given[name] = converter.decode(item)
+            if name in record and record[name] is not None:
+                values[name] = converter.decode(record[name])
         try:
-            return self._cls(**{**record, **given} if given else record)
+            return self._cls(**values)
         except TypeError:
-            if unknown := sorted(record.keys() - self._defaults.keys()):
-                raise UnknownFieldError(
-                    f"a later release wrote it, with the field `{unknown[0]}`; "
-                    "upgrade pytest-oloproof"
-                ) from None
+            self._require_known(record)
             raise
+
+    def to_columns(self, records: Sequence[Record]) -> dict[str, list[Any]]:
+        """Records as a list for each field that any of them has, which decodes twice as fast."""
+        columns = {}
+        for name in sorted(set().union(*records)):
+            default = self._defaults[name]
+            if name in self._converters and default not in (None, dataclasses.MISSING):
+                default = self._converters[name].encode(default)
+            columns[name] = [record.get(name, default) for record in records]
+        return columns
+
+    def from_columns(self, columns: Mapping[str, list[Any]], **given: Iterable[Any]) -> list[T]:
+        """`given` has the columns that were kept apart."""
+        self._require_known(columns)
+        values: dict[str, Iterable[Any]] = {**columns, **given}
+        for name in columns.keys() & self._converters.keys() - given.keys():
+            decode = self._converters[name].decode
+            values[name] = [None if item is None else decode(item) for item in columns[name]]
+        in_order = (values.get(name, repeat(default)) for name, default in self._defaults.items())
+        return list(map(self._cls, *in_order))
+
+    def _require_known(self, names: Iterable[str]) -> None:
+        if unknown := sorted(set(names) - self._defaults.keys()):
+            raise UnknownFieldError(
+                f"a later release wrote it, with the field `{unknown[0]}`; upgrade pytest-oloproof"
+            )
 
     @cached_property
     def _defaults(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Losses(NamedTuple):
     failed: int  # the call or a judgment of it
 
     @classmethod
-    def count(cls, run: Run) -> "Losses":
+    def of(cls, run: Run) -> "Losses":
         planned = sum((s.stopped_after or len(s.cases)) * s.replicates for s in run.suites)
         results = [result for suite in run.suites for result in suite.results]
         return cls(planned, max(0, planned - len(results)), sum(map(_has_failed, results)))
@@ -43,13 +43,13 @@ def why_keep(path: Path, run: Run, *, is_shard: bool = False) -> str | None:
     except ConfigError:  # as after a merge conflict: take it for a baseline that lost nothing
         old_keys, before = set(), Losses(1, 0, 0)
     else:
-        old_keys, before = {suite.key for suite in old.suites}, Losses.count(old)
+        old_keys, before = {suite.key for suite in old.suites}, Losses.of(old)
     # A baseline must have run half of the cases, so a file that ran no more can only be a shard.
     if 2 * before.not_run >= before.planned or (is_shard and before.not_run):
         return None
     if (keys := {suite.key for suite in run.suites}) < old_keys:
         return f"this run has only {len(keys):,} of its {len(old_keys):,} suites"
-    if (now := Losses.count(run)).share > before.share:
+    if (now := Losses.of(run)).share > before.share:
         return (
             f"of this run's {now.planned:,} calls, {now.failed:,} failed or went unjudged and "
             f"{now.not_run:,} did not run"

@@ -1,9 +1,9 @@
 """One suite's cases and results in the store.
 
-They are split into parts that change independently: cases, judgments, outputs and measurements.
-Each part is a series of blobs, so a rerun stores only what is new. A long output or trace has a
-blob of its own, which is read only when somebody asks for it. Judgments' details and requests'
-messages expire, and so have tables of their own.
+They are split into parts that change independently: cases, judgments, measurements, outputs and
+traces. Each part is a series of blobs, so a rerun stores only what is new. A long output or trace
+has a blob of its own, which is read only when somebody asks for it. Judgments' details and
+requests' messages expire, and so have tables of their own.
 """
 
 import sqlite3
@@ -11,9 +11,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-from pytest_oloproof.model.run import Execution, SuiteRun
+from pytest_oloproof.model.run import Execution, Result, SuiteRun
 from pytest_oloproof.model.trace import Trace
 from pytest_oloproof.store import codec, format1
 from pytest_oloproof.store.blobs import BlobWriter, Slot, pack, read_slot, unpack
@@ -38,8 +39,8 @@ def write_suite(connection: sqlite3.Connection, address: SuiteAddress, suite: Su
     blobs, expires = BlobWriter(connection), time.time() + suite.retention_days * _DAY_S
     details = []
 
-    def write_part(kind: str, start: int, rows: list[Any]) -> None:
-        values = *address, kind, start, blobs.put(rows)
+    def write_part(kind: str, start: int, data: Any) -> None:
+        values = *address, kind, start, blobs.put(data)
         connection.execute("REPLACE INTO parts VALUES (?, ?, ?, ?, ?)", values)
 
     for start, cases in _batches(suite.cases, _ROWS_PER_BLOB):
@@ -48,28 +49,33 @@ def write_suite(connection: sqlite3.Connection, address: SuiteAddress, suite: Su
         records = list(map(codec.result_row, results))
         executions = [record.pop("execution") for record in records]
         outputs = [blobs.fill_slot(each.pop("output", None)) for each in executions]
-        for offset, batch in _batches(executions, _TRACES_PER_ROW):
-            if any(messages := [each.get("trace", {}).pop("messages", None) for each in batch]):
-                values = *address, start + offset, expires, pack(messages)
-                connection.execute("REPLACE INTO messages VALUES (?, ?, ?, ?, ?)", values)
-        for execution in (each for each in executions if "trace" in each):
-            for reply in _replies(execution["trace"]):  # often the output itself
-                reply["text"] = blobs.fill_slot(reply["text"])
-            execution["trace"] = blobs.fill_slot(execution["trace"])
+        traces = [each.pop("trace", None) for each in executions]
+        for offset, batch in _batches(traces, _TRACES_PER_ROW):
+            if any(messages := [each and each.pop("messages", None) for each in batch]):
+                row = *address, start + offset, expires, pack(messages)
+                connection.execute("REPLACE INTO messages VALUES (?, ?, ?, ?, ?)", row)
         details += [
             (position, name, judgment.pop("details"))
             for position, record in enumerate(records, start)
             for name, judgment in record["judgments"].items()
             if judgment is not True and "details" in judgment
         ]
-        write_part("judgments", start, records)
+        write_part("judgments", start, codec.RESULTS.to_columns(records))
+        write_part("executions", start, codec.EXECUTIONS.to_columns(executions))
         write_part("outputs", start, outputs)
-        write_part("executions", start, executions)
+        write_part("traces", start, [each and _fill_trace_slot(blobs, each) for each in traces])
     if blobs.in_slots:
         write_part("in_slots", 0, sorted(blobs.in_slots))
     if details:
-        values = *address, expires, pack(details)  # type: ignore[assignment]
+        values = *address, expires, pack(details)
         connection.execute("REPLACE INTO details VALUES (?, ?, ?, ?)", values)
+
+
+def _fill_trace_slot(blobs: BlobWriter, trace: Record) -> Slot:
+    for reply in (request.get("reply", {}) for request in trace["requests"]):
+        if "text" in reply:  # it is often the output itself, and then shares the output's blob
+            reply["text"] = blobs.fill_slot(reply["text"])
+    return blobs.fill_slot(trace)
 
 
 class SuiteReader:
@@ -81,43 +87,53 @@ class SuiteReader:
 
     def read(self, connection: sqlite3.Connection, header: Record) -> SuiteRun:
         parts = self._read_parts(connection)
-        records = parts["judgments"]
-        for position, name, details in self._read_details(connection):
-            records[position]["judgments"][name]["details"] = details
-        rows = enumerate(zip(records, parts["executions"], parts["outputs"], strict=True))
-        results = tuple(
-            codec.RESULTS.decode(record, execution=self._execution(position, execution, output))
-            for position, (record, execution, output) in rows
-        )
-        return codec.SUITES.decode(header | {"cases": parts["cases"]}, results=results)
+        details: dict[int, Record] = defaultdict(dict)
+        for position, name, data in self._read_details(connection):
+            details[position][name] = data
+        results: list[Result] = []
+        batches = (parts[kind] for kind in ("judgments", "executions", "outputs", "traces"))
+        for columns, measurements, outputs, traces in zip(*batches, strict=True):
+            for position, judgments in enumerate(columns["judgments"], len(results)):
+                for name, data in details[position].items() if position in details else ():
+                    judgments[name]["details"] = data
+            executions = self._executions(len(results), measurements, outputs, traces)
+            results += codec.RESULTS.from_columns(columns, execution=executions)
+        cases = chain(*parts["cases"])
+        return codec.SUITES.decode(header | {"cases": cases}, results=tuple(results))
 
     def read_format1(self, connection: sqlite3.Connection, header: Record) -> SuiteRun:
         parts = self._read_parts(connection)
-        rows = zip(parts["judgments"], parts["executions"], strict=True)
+        rows = zip(chain(*parts["judgments"]), chain(*parts["executions"]), strict=True)
         results = [[*row, execution] for row, execution in rows]
         for position, name, details in self._read_details(connection):
             results[position][2][name].append(details)
-        return codec.SUITES.decode(format1.upgrade_suite(header, parts["cases"], results))
+        return codec.SUITES.decode(format1.upgrade_suite(header, chain(*parts["cases"]), results))
 
-    def _execution(self, position: int, record: Record, output: Slot) -> Execution:
-        if isinstance(output, list) and "trace" not in record:
-            return codec.EXECUTIONS.decode(record, output=output[0])
-        trace = record.pop("trace", None)
-        execution = codec.EXECUTIONS.decode(
-            record,
-            output=_Deferred(partial(read_slot, self._database, output)),
-            trace=_Deferred(partial(self._read_trace, position, trace) if trace else tuple),
-        )
-        return _DeferredExecution(*execution)
+    def _executions(
+        self, start: int, measurements: Record, outputs: list[Slot], traces: list[Slot | None]
+    ) -> list[Execution]:
+        at_hand = [
+            each[0] if isinstance(each, list) else _Deferred(read_slot, self._database, each)
+            for each in outputs
+        ]
+        executions = codec.EXECUTIONS.from_columns(measurements, output=at_hand)
+        for offset, trace in enumerate(traces):
+            if trace or isinstance(at_hand[offset], _Deferred):
+                deferred: Any = _Deferred(self._read_trace, start + offset, trace) if trace else ()
+                executions[offset] = _DeferredExecution(
+                    *executions[offset]._replace(trace=deferred)
+                )
+        return executions
 
     def _read_parts(self, connection: sqlite3.Connection) -> dict[str, list[Any]]:
+        """The contents of each part's blobs, in order."""
         parts: dict[str, list[Any]] = defaultdict(list)
         for kind, packed in connection.execute(
             """SELECT kind, data FROM parts LEFT JOIN blobs ON digest = blob
             WHERE run = ? AND suite = ? ORDER BY kind, position""",
             self._address,
         ):
-            parts[kind] += unpack(packed)
+            parts[kind].append(unpack(packed))
         return parts
 
     def _read_details(self, connection: sqlite3.Connection) -> Any:
@@ -157,8 +173,8 @@ class _Deferred:
 
     __slots__ = ("read",)
 
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self.read = read
+    def __init__(self, read: Callable[..., Any], *arguments: Any) -> None:
+        self.read = partial(read, *arguments)
 
     def __eq__(self, other: object) -> bool:
         return bool(self.read() == other)
@@ -184,7 +200,3 @@ class _DeferredExecution(Execution):
 
 def _batches(rows: Sequence[T], size: int) -> Iterator[tuple[int, Sequence[T]]]:
     return ((start, rows[start : start + size]) for start in range(0, len(rows), size))
-
-
-def _replies(trace: Record) -> Iterator[Record]:
-    return (each["reply"] for each in trace["requests"] if "text" in each.get("reply", {}))
