@@ -278,7 +278,7 @@ class Exchange:
             yield POLL_S
         if not (self._claim and self._claim.value):
             return
-        found = Reply.unseal(self._claim.value, self._digest, lambda: traffic.secrets._values)
+        found = Reply.unseal(self._claim.value, self._digest, traffic.secrets.known_values)
         kept = self.kept = self._applied(found)
         if kept is None:
             return
@@ -344,7 +344,7 @@ class Exchange:
         # A stream may split a credential, which is whole only in the joined message.
         parts = reply.headers, answer.message, b"".join(reply.pieces)
         if traffic.secrets.holds_known(text := as_text(plain(parts))):
-            held = (value for value in traffic.secrets._values if value in text)
+            held = (value for value in traffic.secrets.known_values() if value in text)
             self._held_secret = max(held, key=len, default=os.urandom(16).hex())
         if reply.ending in (Ending.CLIENT_TIMEOUT, Ending.CANCELLED):
             traffic.used_keys.discard(key)
@@ -380,7 +380,8 @@ def _is_worth_keeping(reply: Reply, answer: ApiReply) -> bool:
         return False
     if answer.error:
         return reply.status in _KEPT_REFUSALS
-    return reply.ending is not Ending.COMPLETE or answer.complete or answer.message is not None
+    has_said_something = bool(answer.message and (answer.message.text or answer.message.tool_calls))
+    return reply.ending is not Ending.COMPLETE or answer.complete or has_said_something
 
 
 def is_listed(url: str, hosts: Sequence[str]) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
@@ -122,7 +123,7 @@ class Reply:
         again. So replies are encrypted, under keys that are stored nowhere, and not redacted.
         """
         if secret is not None:
-            inner = self.seal(digest + secret.encode(errors="replace"))
+            inner = self.seal(digest + _stretch(secret))
             return Reply(ending=Ending.WITHHELD, pieces=[inner.encode()]).seal(digest)
         head = compact(vars(self) | {"pieces": [len(piece) for piece in self.pieces]})
         data = zlib.compress(b"".join([head.encode(), b"\n", *self.pieces]), 1)
@@ -140,11 +141,17 @@ class Reply:
         fields = json.loads(head)
         for secret in secrets() if fields["ending"] == Ending.WITHHELD else ():
             with suppress(zlib.error):
-                return cls.unseal(body, digest + secret.encode(errors="replace"))
+                return cls.unseal(body, digest + _stretch(secret))
         ends = pairwise(accumulate(fields["pieces"], initial=0))
         fields["pieces"] = [body[start:end] for start, end in ends]
         fields["headers"] = list(map(tuple, fields["headers"]))
         return cls(**fields | {"ending": Ending(fields["ending"])})
+
+
+@cache
+def _stretch(secret: str) -> bytes:
+    """Slow, so that a sealed reply is no quick way to try passwords."""
+    return hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"kept reply", 100_000)
 
 
 def _mask(data: bytes, key: bytes) -> bytes:

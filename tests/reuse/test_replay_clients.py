@@ -204,9 +204,8 @@ def with_cassette(client):
 def with_patched_core(owner):
     def make(_):
         core, body = need("httpcore2"), json.dumps(MOCKED).encode()
-        return mock.patch.object(
-            getattr(core, owner), "handle_request", lambda *_: core.Response(200, content=body)
-        )
+        answer = mock.Mock(side_effect=lambda _: core.Response(200, content=body))
+        return mock.patch.object(getattr(core, owner), "handle_request", answer)
 
     return make
 

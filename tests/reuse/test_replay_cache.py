@@ -1,0 +1,115 @@
+"""The cache file: shared by processes, and never the cause of a wrong value."""
+
+import random
+import subprocess
+import sys
+import time
+from contextlib import closing
+from unittest import mock
+
+import pytest
+
+from pytest_oloproof.errors import OloproofError
+from pytest_oloproof.reuse.cache import Cache
+
+TEXTS = {"a:1": "", "a:2": "é\ud800\0", "a;": "long " * 1000, "b:%_": "x"}
+OPEN = "from pathlib import Path; from pytest_oloproof.reuse.cache import Cache; c = Cache(Path())"
+
+
+@pytest.fixture
+def cache(tmp_path):
+    with closing(Cache(tmp_path)) as opened:
+        yield opened
+
+
+def python(folder, code):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, "-c", f"{OPEN}\n{code}"], cwd=folder, **pipes)
+
+
+def test_looking_creates_no_file(cache, tmp_path):
+    cache.drop("a")
+    cache.put_many({})
+    assert (cache.get("a"), cache.has_prefix(""), cache.prune(0)) == (None, False, 0)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_texts_are_kept_replaced_and_dropped(cache):
+    cache.put_many(TEXTS)
+    cache.put_many(dict.fromkeys(TEXTS, "second"))
+    assert {key: cache.get(key) for key in TEXTS} == TEXTS
+    cache.put_many({"b:%_": "third"}, replace=True)
+    cache.drop("a:")
+    assert [cache.get(key) for key in TEXTS] == [None, None, TEXTS["a;"], "third"]
+
+
+def test_prune_deletes_only_old_entries(cache):
+    with mock.patch("time.time", return_value=time.time() - 3 * 86_400):
+        cache.put_many({"old": "bygone"})
+    cache.put_many({"new": "x"})
+    assert (cache.prune(2), cache.get("old"), cache.get("new")) == (1, None, "x")
+    cache.close()
+    assert b"bygone" not in cache.path.read_bytes()
+
+
+def test_a_claim_is_held_until_it_is_left(cache):
+    with cache.claim("k") as claim:
+        assert (claim.value, cache.try_claim("k")) == (None, None)
+    with cache.claim("k") as claim:
+        claim.keep("v")
+    assert cache.claim("k").value == cache.claim("k").value == "v"
+
+
+def test_a_killed_process_keeps_its_values_and_loses_its_claims(cache, tmp_path):
+    with python(tmp_path, "c.claim('a').keep('v'); c.claim('b'); print(flush=True); input()") as it:
+        it.stdout.readline()
+        assert cache.try_claim("b") is None
+        it.kill()
+    assert (cache.claim("a").value, cache.claim("b").value) == ("v", None)
+
+
+def test_processes_that_start_together_work_out_each_value_once(tmp_path):
+    code = """print(flush=True); input()
+for key in map(str, range(100)):
+    with c.claim(key) as claim:
+        if claim.value is None:
+            print(key); claim.keep(key)"""
+    processes = [python(tmp_path, code) for _ in range(3)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    made = [int(key) for process in processes for key in process.communicate()[0].split()]
+    assert sorted(made) == list(range(100))
+    assert [process.returncode for process in processes] == [0] * 3
+
+
+def test_damage_loses_values_and_never_changes_one(cache, tmp_path):
+    texts = {f"key {n}": f"value {n} " * n for n in range(40)}
+    cache.put_many(texts)
+    cache.close()
+    sound, draws, lost = cache.path.read_bytes(), random.Random(0), 0
+    for trial in range(150):
+        damaged = bytearray(sound if trial % 10 else sound[: draws.randrange(1, len(sound))])
+        for _ in range(draws.choice([1, 30])):
+            damaged[draws.randrange(draws.choice([120, len(damaged)])) % len(damaged)] ^= (
+                1 << draws.randrange(8)
+            )
+        cache.path.write_bytes(damaged)
+        for key, text in texts.items():
+            with cache.claim(key) as claim:
+                assert claim.value in (text, None)
+                if claim.value is None:
+                    lost += 1
+                    claim.keep(text)
+        cache.close()
+    assert lost
+
+
+def test_a_cache_that_cannot_be_written_stops_the_run_before_a_request(rig):
+    (rig.folder / ".oloproof" / "cache.sqlite").mkdir(parents=True)
+    done = rig.call(rig.ask)
+    assert "cache.sqlite cannot be used" in done.recorded.stopped
+    assert rig.sent() == 0
+    with pytest.raises(OloproofError, match="Check the disk's free space"):
+        Cache(rig.folder).put_many({"a": "b"})
