@@ -1,4 +1,8 @@
-"""The studentized cluster bootstrap of a pass rate. It is approximate: see docs/methods.md."""
+"""The studentized cluster bootstrap of a pass rate. It is approximate: see docs/methods.md.
+
+Reference: the pairs cluster bootstrap-t of Cameron, Gelbach and Miller, "Bootstrap-based
+improvements for inference with clustered errors" (2008).
+"""
 
 import math
 
@@ -10,11 +14,11 @@ _RESAMPLES = 9_999
 _MOST_SINGLE_DRAWS = 40
 
 
-def lower_bound(rates: Floats, sizes: Floats, counts: Floats, error: float) -> float:
+def lower_bound(rates: Floats, sizes: Floats, counts: Floats, alpha: float) -> float:
     """The bound from groups with these pass rates, or −∞ if they show no spread to resample."""
     groups = round(counts.sum())
     if rates.min() == 1:
-        return float(error ** (1 / groups))
+        return float(alpha ** (1 / groups))
     if rates.min() == rates.max() or groups < 2:
         return -math.inf
     rate = float(np.average(rates, weights=counts * sizes))
@@ -29,7 +33,7 @@ def lower_bound(rates: Floats, sizes: Floats, counts: Floats, error: float) -> f
     # The factor G / (G − 1) is in both standard errors, and cancels.
     with np.errstate(divide="ignore", invalid="ignore"):
         pivots = np.sort(np.where(np.abs(shift) > 1e-12, residual / spread, 0))
-    pivot = pivots[min(math.ceil((_RESAMPLES + 1) * (1 - error) - 1e-6), _RESAMPLES) - 1]
+    pivot = pivots[min(math.ceil((_RESAMPLES + 1) * (1 - alpha) - 1e-6), _RESAMPLES) - 1]
     standard_error = math.sqrt((counts * residuals**2).sum()) / (counts * sizes).sum()
     return float(np.clip(rate - standard_error * pivot, 0, 1))
 

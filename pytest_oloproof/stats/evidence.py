@@ -31,26 +31,26 @@ class Interval:
 
 
 class Bound(Protocol):
-    """A lower bound that errs with the chance `error`, or −∞ where there is none.
+    """A lower bound that errs with the probability `alpha`, or −∞ where there is none.
 
     An upper bound is the lower bound of the negated values. For planning, every unit counts
-    `scale` times, and the sample comes out `luck` standard errors higher than it did.
+    `scale` times, and the sample comes out `z_shift` standard errors higher than it did.
     """
 
-    def __call__(self, error: float, scale: float, luck: float) -> float: ...
+    def __call__(self, alpha: float, scale: float, z_shift: float) -> float: ...
 
 
-def reweighted(counts: Floats, influence: Floats, scale: float, luck: float) -> Floats:
-    """The counts in a typical sample of that `scale` and `luck`, by exponential tilting."""
+def tilt_counts(counts: Floats, influence: Floats, scale: float, z_shift: float) -> Floats:
+    """The counts in a typical sample of that `scale` and `z_shift`, by exponential tilting."""
     counts = counts * scale
-    if not luck:
+    if not z_shift:
         return counts
     centred = influence - np.average(influence, weights=counts)
     spread = math.sqrt((counts * centred**2).sum())
     if spread <= 1e-9 * np.abs(influence).max():
         return counts
     # The clip keeps a rare unit's weight finite in a sample too small to hold it.
-    tilted: Floats = counts * np.exp((luck * centred / spread).clip(-3, 3))
+    tilted: Floats = counts * np.exp((z_shift * centred / spread).clip(-3, 3))
     return tilted * float(counts.sum() / tilted.sum())
 
 
@@ -86,17 +86,17 @@ class Evidence:
         """The total of new cases or groups like these that passes with the chance `power`.
 
         None if a million would not. Nothing is drawn at random: the samples that pass are those
-        in some range of luck, so it is enough that both ends of a likely enough range pass.
+        in some range of z-scores, so it is enough that both ends of a likely enough range pass.
         """
         from statistics import NormalDist
 
-        _check_chance("power", power)
-        luck_at = NormalDist().inv_cdf
-        unlucky_shares = [(1 - power) * part for part in (0.995, 0.005, 0.5, 0.85, 0.15)]
-        ranges = [(luck_at(share), luck_at(share + power)) for share in unlucky_shares]
+        _check_probability("power", power)
+        z_at = NormalDist().inv_cdf
+        lower_tails = [(1 - power) * part for part in (0.995, 0.005, 0.5, 0.85, 0.15)]
+        ranges = [(z_at(tail), z_at(tail + power)) for tail in lower_tails]
 
         def enough(units: int) -> bool:
-            passes_at = cache(lambda luck: passes(self._projected(confidence, units, luck)))
+            passes_at = cache(lambda z_shift: passes(self._projected(confidence, units, z_shift)))
             return any(all(map(passes_at, sorted(ends, key=abs))) for ends in ranges)
 
         return self._fewest(enough, above=0)
@@ -111,12 +111,12 @@ class Evidence:
             low, high = (low, middle) if enough(middle) else (middle, high)
         return high
 
-    def _projected(self, confidence: float, units: int, luck: float = 0) -> Interval:
-        _check_chance("confidence", confidence)
+    def _projected(self, confidence: float, units: int, z_shift: float = 0) -> Interval:
+        _check_probability("confidence", confidence)
         design = self._design
-        error, scale = (1 - confidence) / 2, units / max(len(design.sizes), 1)
-        lower = self._lower(error, scale, luck)
-        upper = 0.0 - self._negated_upper(error, scale, -luck)  # never −0.0
+        alpha, scale = (1 - confidence) / 2, units / max(len(design.sizes), 1)
+        lower = self._lower(alpha, scale, z_shift)
+        upper = 0.0 - self._negated_upper(alpha, scale, -z_shift)  # never −0.0
         return Interval(
             self._estimate,
             float(lower) if math.isfinite(lower) else None,
@@ -129,6 +129,6 @@ class Evidence:
         )
 
 
-def _check_chance(name: str, chance: float) -> None:
-    if not 0 < chance < 1:
-        raise ValueError(f"{name} must be between 0 and 1, not {chance}")
+def _check_probability(name: str, probability: float) -> None:
+    if not 0 < probability < 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {probability}")

@@ -1,4 +1,4 @@
-"""Rates, means and paired differences."""
+"""Rates, means and paired differences: from a sample to the units that a bound takes."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from . import betting, bootstrap, dirichlet
-from .evidence import Bound, Evidence, Interval, Method, reweighted
+from .evidence import Bound, Evidence, Interval, Method, tilt_counts
 from .numerics import Codes, Flags, Floats, condense
-from .sample import Design, Sample, UnsupportedStructure, Weighting, design_of, paired
+from .sample import Design, Sample, UnsupportedStructure, Weighting, design_of, pair_samples
 
 MeanMethod = Literal["dirichlet", "bootstrap"]
 DifferenceMethod = Literal["dirichlet", "betting"]
@@ -39,14 +39,14 @@ def difference_evidence(
     """The evidence on candidate minus baseline, over the same cases in the same order."""
     if method not in ("dirichlet", "betting"):
         raise ValueError(f"method must be 'dirichlet' or 'betting', not {method!r}")
-    candidate, baseline = paired(candidate, baseline)
+    candidate, baseline = pair_samples(candidate, baseline)
     ours, theirs = design_of(candidate, weighting), design_of(baseline, weighting)
     if method == "betting" and ours.approximate:
         raise UnsupportedStructure("betting cannot model groups that are weighted by case")
-    # Reversed, so that our worst meets their best.
+    # The baseline's rows are reversed, so that the candidate's worst meets the baseline's best.
     differences = _case_means(candidate, ours) - _case_means(baseline, theirs)[::-1]
     least, most = candidate.value_range
-    design = theirs if theirs.dropped_missing else ours  # they differ in nothing else used here
+    design = theirs if theirs.dropped_missing else ours  # the designs differ only in that
     return _evidence(differences, (least - most, most - least), design, method)
 
 
@@ -126,14 +126,14 @@ def _evidence(
 
 def _bound(case_means: Floats, floor: float, design: Design, method: Method) -> Bound:
     if math.isinf(floor):
-        return lambda error, scale, luck: floor
+        return lambda alpha, scale, z_shift: floor
     heights = _means_by(design.unit, _means_by(design.element, case_means - floor))
     top = float(heights.max(initial=0))
     if top <= 0:
-        return lambda error, scale, luck: floor
+        return lambda alpha, scale, z_shift: floor
     if method == "bootstrap":
         top = 1.0
-    values, sizes, counts = _merged(np.maximum(heights / top, 0), design.sizes)
+    values, sizes, counts = _tally_units(np.maximum(heights / top, 0), design.sizes)
     if method != "bootstrap" and sizes[0] == sizes[-1]:
         values, counts = condense(values, counts)
         sizes = np.full(len(values), sizes[0])
@@ -144,12 +144,13 @@ def _bound(case_means: Floats, floor: float, design: Design, method: Method) -> 
         "bootstrap": bootstrap.lower_bound,
     }
     lower_bound = methods[method]
-    return lambda error, scale, luck: (
-        floor + top * lower_bound(values, sizes, reweighted(counts, influence, scale, luck), error)
+    return lambda alpha, scale, z_shift: (
+        floor
+        + top * lower_bound(values, sizes, tilt_counts(counts, influence, scale, z_shift), alpha)
     )
 
 
-def _merged(values: Floats, sizes: Floats) -> tuple[Floats, Floats, Floats]:
+def _tally_units(values: Floats, sizes: Floats) -> tuple[Floats, Floats, Floats]:
     """The distinct units, in order of size and then of value, and how many there are of each."""
     if sizes.min() == sizes.max():
         values = np.sort(values)

@@ -1,4 +1,4 @@
-"""The two numerical tools that the bounds share: a root finder and a summary of many values."""
+"""The numerical tools that the bounds share: a root finder and a summary of many values."""
 
 import math
 from collections.abc import Callable
@@ -10,10 +10,11 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 
+MAX_ITERATIONS = 500  # bisection alone half_gapes the precision of a float in about 60
 _BINS = 32
 
 
-def solve(
+def find_root(
     rising: Callable[[float], float], start: float, step: float, low: float, high: float
 ) -> float:
     """The root of a rising function in [low, high], which it climbs by about 1 per `step`.
@@ -21,7 +22,7 @@ def solve(
     Secant steps, with bisection whenever one leaves the bracket or gains too little.
     """
     x, last_x, last_y = min(max(start, low), high), math.nan, math.inf
-    while True:
+    for _ in range(MAX_ITERATIONS):
         y = rising(x)
         low, high = (x, high) if y < 0 else (low, x)
         if math.isfinite(y - last_y) and y != last_y:
@@ -31,9 +32,11 @@ def solve(
             return min(max(guess, low), high) if math.isfinite(guess) else low
         last_x, stalled, last_y = x, abs(y) > 0.9 * abs(last_y), y
         x = guess if low < guess < high and not stalled else (low + high) / 2
+    raise ArithmeticError("the search for a bound did not converge")
 
 
-def logistic(x: float) -> float:
+def expit(x: float) -> float:
+    """The probability with these log odds."""
     return 1 / (1 + math.exp(-x))
 
 
@@ -54,10 +57,10 @@ def condense(values: Floats, counts: Floats) -> tuple[Floats, Floats]:
     offset = values - mean[bins]
     squares = counts * offset * offset
     variance = np.bincount(bins, squares) / mass
-    lean = np.bincount(bins, squares * offset) / mass / np.where(variance > 0, 2 * variance, 1)
-    reach = np.sqrt(variance + lean * lean)
-    upper_share = (1 - lean / np.where(reach > 0, reach, 1)) / 2
-    nodes = np.array([mean + lean - reach, mean + lean + reach])
+    skew = np.bincount(bins, squares * offset) / mass / np.where(variance > 0, 2 * variance, 1)
+    half_gap = np.sqrt(variance + skew * skew)
+    upper_share = (1 - skew / np.where(half_gap > 0, half_gap, 1)) / 2
+    nodes = np.array([mean + skew - half_gap, mean + skew + half_gap])
     weights = mass * np.array([1 - upper_share, upper_share])
     kept = used & (weights > 0)
     return nodes[kept].clip(least, values.max()), weights[kept]

@@ -1,14 +1,18 @@
-"""Quantiles, by inverting the Dirichlet bound on the share of values above each candidate."""
+"""Quantiles, by inverting the Dirichlet bound on the share of values above each candidate.
+
+For plain cases this is the distribution-free interval between two order statistics, as in
+`scipy.stats.quantile_test`.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from .dirichlet import log_chance, rough_deviate, surprise
-from .evidence import Bound, Evidence, Interval, reweighted
-from .numerics import Codes, Flags, Floats, solve
-from .sample import Design, Sample, Weighting, design_of, paired
+from .dirichlet import approximate_z, log_tail, z_gap
+from .evidence import Bound, Evidence, Interval, tilt_counts
+from .numerics import Codes, Flags, Floats, find_root
+from .sample import Design, Sample, Weighting, design_of, pair_samples
 
 
 def quantile_evidence(
@@ -24,7 +28,7 @@ def quantile_difference_evidence(
     candidate: Sample, baseline: Sample, quantile: float, *, weighting: Weighting = "case"
 ) -> Evidence:
     """The evidence on the candidate's quantile minus the baseline's."""
-    candidate, baseline = paired(candidate, baseline)
+    candidate, baseline = pair_samples(candidate, baseline)
     ours, theirs = design_of(candidate, weighting), design_of(baseline, weighting)
     new, new_lower, new_negated_upper = _quantile(candidate, ours, quantile)
     old, old_lower, old_negated_upper = _quantile(baseline, theirs, quantile)
@@ -99,32 +103,32 @@ def _quantile(sample: Sample, design: Design, quantile: float) -> tuple[float | 
 def _bound(ranking: _Ranking, quantile: float, floor: float, design: Design) -> Bound:
     values, unit, weights, sizes = ranking.values, ranking.unit, ranking.weights, design.sizes
     if not len(values):
-        return lambda error, scale, luck: floor
+        return lambda alpha, scale, z_shift: floor
     middle = ranking.rank(quantile)
     above = np.where(values == values[middle], 0.5, values > values[middle])
     influence = np.bincount(unit, weights * (above - (1 - quantile))).astype(np.float64)
     allowance, worst = quantile * sizes, (quantile - 1) * design.largest
 
-    def bound(error: float, scale: float, luck: float) -> float:
-        counts = reweighted(np.ones(len(sizes)), influence, scale, luck)
+    def bound(alpha: float, scale: float, z_shift: float) -> float:
+        counts = tilt_counts(np.ones(len(sizes)), influence, scale, z_shift)
 
         def excess(rank: float) -> float:
             """Whether `rank` values may lie at or below the quantile: at 0 or more, they may."""
             whole = min(int(rank), len(values) - 1)
             terms = allowance - np.bincount(unit[:whole], weights[:whole], len(sizes))
             terms[unit[whole]] -= (rank - whole) * weights[whole]  # so that the search is smooth
-            return surprise(error, log_chance(terms, counts, worst))
+            return z_gap(alpha, log_tail(terms, counts, worst))
 
         step = len(values) * math.sqrt(quantile * (1 - quantile) / counts.sum())
-        start = middle - (rough_deviate(error) - luck) * step
-        rank = math.ceil(solve(excess, start, step, 0, len(values)) - 1e-9)
+        start = middle - (approximate_z(alpha) - z_shift) * step
+        rank = math.ceil(find_root(excess, start, step, 0, len(values)) - 1e-9)
         return float(values[rank - 1]) if rank else floor
 
     return bound
 
 
 def _sum_of(first: Bound, second: Bound) -> Bound:
-    """A bound on a sum. Its parts share the error, and their luck is taken as independent."""
-    return lambda error, scale, luck: sum(
-        part(error / 2, scale, luck / math.sqrt(2)) for part in (first, second)
+    """Bonferroni's bound on a sum. For planning, its two parts are taken as independent."""
+    return lambda alpha, scale, z_shift: sum(
+        part(alpha / 2, scale, z_shift / math.sqrt(2)) for part in (first, second)
     )

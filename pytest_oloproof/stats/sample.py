@@ -118,7 +118,7 @@ def _repeat_codes(repeats: Iterable[Hashable], groups: Codes | None, cases: int)
     return codes
 
 
-def paired(candidate: Sample, baseline: Sample) -> tuple[Sample, Sample]:
+def pair_samples(candidate: Sample, baseline: Sample) -> tuple[Sample, Sample]:
     """Both sides in the candidate's groups, where a case that either lacks is lacking in both."""
     if len(candidate.values) != len(baseline.values):
         sizes = f"{len(candidate.values)} and {len(baseline.values)}"

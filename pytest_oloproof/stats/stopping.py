@@ -1,4 +1,7 @@
-"""When a run may stop early, and what each chance to stop costs."""
+"""When a run may stop early, and what share of alpha each look spends.
+
+The shares sum to 1, so by Bonferroni's inequality all the looks together err at most alpha.
+"""
 
 from typing import NamedTuple
 

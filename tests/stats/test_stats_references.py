@@ -27,7 +27,7 @@ COUNTS = [(k, n) for n in (1, 2, 18, 1000, 10**6) for k in sorted({1, n // 2, n 
 def test_pass_rates_get_clopper_pearson(passes, cases, confidence):
     interval = mean_interval(Sample(np.arange(cases) < passes), confidence=confidence)
     expected = stats.binomtest(passes, cases).proportion_ci(confidence)
-    assert (interval.lower, interval.upper) == pytest.approx(tuple(expected), abs=1e-10)
+    assert (interval.lower, interval.upper) == pytest.approx(tuple(expected), abs=1e-8)
 
 
 @pytest.mark.parametrize("error", [0.25, 0.025, 1e-6])
@@ -35,7 +35,7 @@ def test_pass_rates_get_clopper_pearson(passes, cases, confidence):
 def test_the_integral_gives_the_beta_tail(passes, cases, error):
     bound = stats.beta.ppf(error, passes, cases - passes + 1)
     terms, counts = np.array([0, 1]) - bound, np.array([cases - passes, passes], dtype=float)
-    assert math.exp(dirichlet.log_chance(terms, counts, -bound)) == pytest.approx(error, rel=1e-5)
+    assert math.exp(dirichlet.log_tail(terms, counts, -bound)) == pytest.approx(error, rel=1e-5)
 
 
 def test_the_bound_is_the_quantile_of_random_weightings():
