@@ -1,6 +1,6 @@
 """How often each method's 95% bounds miss the truth, where 2.5% a side is promised.
 
-    python benchmarks/calibration            every part, in about 11 minutes
+    python benchmarks/calibration            every part
     python benchmarks/calibration --quick    a seeded sample of them, for CI
 
 It prints Markdown tables, and exits with 1 if a method misses more often than it promises.
