@@ -252,6 +252,23 @@ def test_different_cases_and_definitions_stay_different(first, second):
     assert KEY not in str(tagged({"input": first}))
 
 
+def test_a_suite_about_keys_keeps_its_cases_and_its_baseline(workspace):
+    workspace.write(".env", f"BOT_KEY={KEY}\nJUDGE_KEY={JUDGE_KEY}")
+    says = {f"sk-{n}{RANDOM}": f"sk-{n}{RANDOM}" for n in range(3)} | {"a": KEY, "b": JUDGE_KEY}
+    cases = [{"id": name, "input": {"say": say}, "expected": say} for name, say in says.items()]
+    workspace.suite(cases)
+    workspace.policy(at_most(0))
+
+    first = workspace.gate("--oloproof-save=saved.json")
+    second = workspace.gate("--oloproof-baseline=saved.json")
+
+    assert (first.code, second.code) == (0, 0)
+    assert second.metric(among="differences")["observed"] == 5
+    for case_id in says:
+        shown = workspace.command("inspect", "--case", case_id)
+        assert (shown.code, KEY in shown.text, JUDGE_KEY in shown.text) == (0, False, False)
+
+
 def test_ids_are_kept_and_hidden_keys_stay_apart():
     secrets = Secrets([KEY, JUDGE_KEY])
     secrets.keep([case_id := f"leaks-{KEY}"])

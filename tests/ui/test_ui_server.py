@@ -125,7 +125,7 @@ def test_a_key_in_dot_env_is_not_served_and_not_lost_from_a_question(workspace, 
     drafted = ask(address, "draft", edit={"phrasings": [{"text": "ha"}]})
     [question] = page_data(requests.get(address + "questions").text)["questions"]
 
-    assert drafted["error"].endswith("BOT_KEY=[redacted]")
+    assert "BOT_KEY=[redacted]\n" in drafted["error"]
     assert key not in requests.get(f"{address}run?id={key}").text
     assert question["phrasings"][0]["text"] == key
 
@@ -179,4 +179,5 @@ def test_cases_of_a_test_module_can_be_run_again_and_rated(workspace, serve):
     assert (row["outcome"], rated["outcome"]) == ("missed", "passed")
     ask(address, "start_run", like="latest", cases={"small": [row["id"]]})
     again = page_data(requests.get(address + f"run?id={ended(address)['run']}").text)
-    assert [each["outcome"] for each in again["rows"]] == ["not run", "passed"]
+    # The test shows no output, so the rating cannot be for the new run's answer.
+    assert [each["outcome"] for each in again["rows"]] == ["not run", "missed"]

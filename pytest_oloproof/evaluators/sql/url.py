@@ -20,8 +20,9 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import ABSENT, excerpt, pick
 
 # Where a URL, as it is written, holds a password. `make_url` cannot read one with `${NAME}` in it.
-_PASSWORD = re.compile(
-    r"(://[^:/\s]*:).*(?=@)|((?:password|pwd|token|secret)\w*=)[^&]*", re.IGNORECASE
+_PASSWORDS = (
+    re.compile(r"(://[^:/\s]*:).*(?=@)"),
+    re.compile(r"((?:password|pwd|token|secret)\w*=)[^&]*", re.IGNORECASE),
 )
 _PLACEHOLDER = re.compile(r"\{input\.([^{}]+)\}")
 _EXTRAS = {"duckdb": "duckdb", "psycopg": "postgres", "sqlalchemy": "sql", "sqlglot": "sql"}
@@ -102,14 +103,17 @@ def require_package(package: str, purpose: str) -> None:
 
 def describe_url(written: str) -> str:
     """The URL as an evaluator's definition holds it: the same whatever the password is."""
-    return _PASSWORD.sub(r"\1\2***", written)
+    for pattern in _PASSWORDS:
+        written = pattern.sub(r"\1***", written)
+    return written
 
 
 def _expand_variables(written: str) -> str:
     """A variable that stands for a password is escaped; any other may hold part of the URL."""
     escape = partial(quote, safe="")
-    url = _PASSWORD.sub(lambda found: expanded(found[0], "database", escape), written)
-    return expanded(url, "database", str)
+    for pattern in _PASSWORDS:
+        written = pattern.sub(lambda found: expanded(found[0], "database", escape), written)
+    return expanded(written, "database", str)
 
 
 def _parse_file_url(url: str, dialect: str) -> str:
@@ -133,7 +137,7 @@ def _parse_server_url(url: str) -> dict[str, str]:
     except ValueError:
         raise database_error("its port must be a number") from None
     parts = parsed.translate_connect_args(username="user", database="dbname")
-    parts["host"] = unquote(parts.get("host", ""))  # a socket's folder
+    parts["host"] = unquote(parts.get("host", ""))  # it may be a socket's folder
     parts |= {key: values[-1] for key, values in parsed.normalized_query.items()}
     return {key: str(value) for key, value in parts.items() if value}
 

@@ -30,11 +30,11 @@ async function refresh(id) {
   showLocalTimes();
 }
 
-// A button that its key presses too: see `pressing`.
+// A button with a keyboard shortcut, which `pressing` handles.
 const keyed = (selector, label, key, onclick, disabled = false) =>
   el(selector, label, el("kbd", key, { ariaHidden: "true" }), { id: `key-${key}`, ariaKeyShortcuts: key, onclick, disabled });
 
-// A key that is held down must not rate a case after case that nobody has read.
+// A key that is held down must not rate case after case that nobody has read.
 const pressing = (keys) => Object.fromEntries([...keys].map((key) => [key, (event) => event.repeat || $(`key-${key}`)?.click()]));
 
 const noteField = (value = "") => el("input", {

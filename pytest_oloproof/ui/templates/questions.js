@@ -16,7 +16,7 @@ function questionsView() {
 
   function form(question) {
     const changed = () => drafts.has(question) || (drafts.set(question, parts), list.draw());
-    // A text box rewrites line breaks, so one that was not touched gives back what it was given.
+    // A text box rewrites line breaks, so an unedited one returns its original text.
     const box = (selector, ariaLabel, value, more) => {
       const node = el(selector, { ariaLabel, value, oninput: changed }, more), shown = node.value;
       return Object.assign(node, { touched: () => node.value !== shown, read: () => (node.touched() ? node.value : value) });

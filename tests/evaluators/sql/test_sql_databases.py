@@ -145,6 +145,7 @@ def run_query(sql, password=None):
     [
         ("postgresql://me:s3c/r@t@db/shop", "postgresql://me:***@db/shop"),
         ("postgresql:///shop?password=s3cret&user=me", "postgresql:///shop?password=***&user=me"),
+        ("postgresql://db?password=s3c:r@t", "postgresql://db?password=***"),
         ("${DATABASE_URL}", "${DATABASE_URL}"),
         (
             sqlalchemy.create_engine("postgresql+psycopg://me:s3cret@db/shop"),
@@ -152,7 +153,7 @@ def run_query(sql, password=None):
         ),
         (partial(run_query, password="s3cret"), f"{__name__}:run_query"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_the_definition_is_stable_and_holds_no_password(database, described):
     evaluator = SqlResult(database=database, max_rows=9)
