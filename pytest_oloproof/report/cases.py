@@ -117,7 +117,7 @@ def judgment_lines(criterion: Criterion, judgment: Judgment) -> Iterator[Line]:
     yield from (Line(f"  {line}") for line in judgment.explanation.splitlines())
     if (details := judgment.details) is None:
         return
-    if criterion.details_view == "tables":
+    if criterion.details_view == "tables" and isinstance(details, dict):
         for side in filter(details.get, ("output", "expected")):
             yield from _table_lines(side, details[side])
     else:

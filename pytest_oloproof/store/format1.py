@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pytest_oloproof.model.run import UNIDENTIFIED_ANSWER
+from pytest_oloproof.model.values import pick
 from pytest_oloproof.store.records import Record
 
 Row = Sequence[Any]
@@ -24,11 +25,18 @@ def upgrade_run(header: Record) -> Record:
 
 
 def upgrade_suite(header: Record, cases: Iterable[Row], results: Iterable[Row]) -> Record:
+    records = list(map(_upgrade_result, results))
+    with_tables = {
+        name
+        for record in records
+        for name, judgment in record["judgments"].items()
+        if judgment is not True and pick(judgment, "details.kind") == "tables"
+    }
     return header | {
-        "criteria": [each | _declarations(each["definition"]) for each in header["criteria"]],
+        "criteria": [each | _declarations(each, with_tables) for each in header["criteria"]],
         "looks": [_name_fields(("cases", "share"), look) for look in header["looks"]],
         "cases": [_name_fields(_CASE, row) for row in cases],
-        "results": list(map(_upgrade_result, results)),
+        "results": records,
     }
 
 
@@ -53,9 +61,11 @@ def _upgrade_judgment(row: Row) -> Record:
     return judgment
 
 
-def _declarations(definition: Record) -> Record:
+def _declarations(criterion: Record, with_tables: set[str]) -> Record:
+    name, definition = criterion["name"], criterion["definition"]
     kind, is_built_in = definition["type"], "source" not in definition
     is_model_judge, is_test_body = "rubric_text" in definition, kind == "test_body"
+    is_sql = kind == "sql_result" or name in with_tables  # a subclass has a type of its own
     labels = {key: definition[key] for key in ("strip", "casefold") if key in definition}
     return {
         "is_model_judge": is_model_judge,
@@ -63,7 +73,7 @@ def _declarations(definition: Record) -> Record:
         "can_judge_again": is_built_in and not is_test_body and not is_model_judge,
         "truth": _truth_location(definition),
         "labels": labels if kind == "exact_match" else None,
-        "details_view": "tables" if kind == "sql_result" else "data",
+        "details_view": "tables" if is_sql else "data",
         "instructions": definition.get("rubric_text", ""),
         "helpers": {} if is_built_in and not is_test_body else None,
     }

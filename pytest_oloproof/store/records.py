@@ -37,7 +37,7 @@ class RecordCodec(Generic[T]):
 
     def encode(self, value: T, without: Collection[str] = ()) -> Record:
         record, converters = {}, self._converters
-        for name, default in self._defaults.items():
+        for name, default in self.defaults.items():
             if name in without or (item := getattr(value, name)) is default or item == default:
                 continue
             converts = item is not None and name in converters
@@ -60,7 +60,7 @@ class RecordCodec(Generic[T]):
         """Records as a list for each field that any of them has, which decodes twice as fast."""
         columns = {}
         for name in sorted(set().union(*records)):
-            default = self._defaults[name]
+            default = self.defaults[name]
             if name in self._converters and default not in (None, dataclasses.MISSING):
                 default = self._converters[name].encode(default)
             columns[name] = [record.get(name, default) for record in records]
@@ -73,17 +73,18 @@ class RecordCodec(Generic[T]):
         for name in columns.keys() & self._converters.keys() - given.keys():
             decode = self._converters[name].decode
             values[name] = [None if item is None else decode(item) for item in columns[name]]
-        in_order = (values.get(name, repeat(default)) for name, default in self._defaults.items())
+        in_order = (values.get(name, repeat(default)) for name, default in self.defaults.items())
         return list(map(self._cls, *in_order))
 
     def _require_known(self, names: Iterable[str]) -> None:
-        if unknown := sorted(set(names) - self._defaults.keys()):
+        if unknown := sorted(set(names) - self.defaults.keys()):
             raise UnknownFieldError(
                 f"a later release wrote it, with the field `{unknown[0]}`; upgrade pytest-oloproof"
             )
 
     @cached_property
-    def _defaults(self) -> dict[str, Any]:
+    def defaults(self) -> dict[str, Any]:
+        """Each stored field, in order, with its default or else `dataclasses.MISSING`."""
         cls: Any = self._cls
         if not dataclasses.is_dataclass(self._cls):
             return dict.fromkeys(cls._fields, dataclasses.MISSING) | dict(cls._field_defaults)
@@ -96,7 +97,7 @@ class RecordCodec(Generic[T]):
     @cached_property
     def _converters(self) -> dict[str, Converter]:
         hints = get_type_hints(self._cls)
-        return {name: each for name in self._defaults if (each := self._converter(hints[name]))}
+        return {name: each for name in self.defaults if (each := self._converter(hints[name]))}
 
     def _converter(self, hint: Any) -> Converter | None:
         """None for a type that JSON holds as it is."""

@@ -30,20 +30,27 @@ def saved_text(run: Run, *, traces: bool = False, redact: Callable[[str], str] =
 def from_saved_text(text: str, path: Path | None = None) -> Run:
     try:
         data = json.loads(text)
-        if data[MARK] not in (1, codec.FORMAT):
-            problem = f"this saved run has format {data[MARK]}; upgrade pytest-oloproof"
+        if (stored_format := int(data[MARK])) > codec.FORMAT:
+            problem = f"this saved run has format {stored_format}; upgrade pytest-oloproof"
             raise ConfigError(problem, file=path)
         # A merge or an edit can drop a failure and leave valid JSON.
         if data["checksum"] != _checksum(text[text.index('"run"') :]):
             problem = "it has been edited or merged since it was saved; save it again"
             raise ConfigError(problem, file=path)
-        return _decode_format1(data) if data[MARK] == 1 else _decode(data)
+        return _decode_format1(data) if stored_format == 1 else _decode(data)
     except UnknownFieldError as error:
         raise ConfigError(str(error), file=path) from None
     except json.JSONDecodeError as error:
         problem = f"not a whole saved run ({error.msg})"
         raise ConfigError(problem, file=path, line=error.lineno) from error
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise ConfigError("not a run as --oloproof-save writes it", file=path) from error
 
 

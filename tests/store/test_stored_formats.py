@@ -14,19 +14,24 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 from made_runs import run
 
 from pytest_oloproof.cli.main import main
+from pytest_oloproof.model.rating import identify_answers
+from pytest_oloproof.model.values import plain
 from pytest_oloproof.store.location import store_path
 from pytest_oloproof.store.project import Project
+from pytest_oloproof.store.records import RecordCodec
 from pytest_oloproof.store.saved import from_saved_text, load_saved, saved_text
 
 FILES = Path(__file__).with_name("format1")
-FULL = ["format1_full"]
+FULL = ["format1_full", "format2_full"]
 ADD_A_RUN = """
 import os, pathlib, sys
 from pytest_oloproof.store.project import Project
@@ -109,6 +114,31 @@ def test_a_run_opens_with_its_details_and_declarations(restore, name):
         text = saved_text(stored)
         assert ("letters" in text, '"marks"' in text) == (True, False)
         assert saved_text(from_saved_text(text)) == text
+
+
+def test_a_format_1_rating_of_a_test_body_does_not_carry_to_a_new_run(restore):
+    with restore("format1_full") as project:
+        rated = project.find("latest~1")
+        again = identify_answers(replace(rated, id="run_again"))
+        for stored, outcome in (rated, "passed"), (again, "missed"):
+            [body] = [each for each in project.rated_suites(stored) if each.name == "body"]
+            assert body.results[1].outcome == outcome
+
+
+def test_a_format_2_trace_opens_whole(restore):
+    with restore("format2_full") as project:
+        suite, _ = project.find("latest~1").find_case("c7")
+        [request] = suite.results[7].execution.trace
+    assert (request.model, request.messages[0].text) == ("strict", "PRIVATE PROMPT")
+    assert json.loads(request.reply.text)["verdict"] == "pass"
+
+
+def test_no_stored_field_has_gone_or_changed_its_default():
+    """Defaults are not stored, so changing one would change what old files say."""
+    frozen = json.loads((FILES.with_name("format2_full") / "defaults.json").read_text())
+    for path, defaults in frozen.items():
+        now = RecordCodec(resolve_name(path), {}).defaults
+        assert {name: plain(now[name]) for name in defaults} == defaults
 
 
 def test_a_read_only_store_opens_though_its_details_have_expired(restore, capsys, monkeypatch):
