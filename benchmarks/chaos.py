@@ -51,7 +51,9 @@ def write_project(folder, cases, system, **keys):
 def start(folder, workers):
     """In a process group of its own, which is all that is ever signalled."""
     (folder / "report.json").unlink(missing_ok=True)
-    options = f"-q -p oloproof -p xdist -n {workers} --oloproof-policy=release.yaml"
+    options = (
+        f"-q -p oloproof -p xdist -n {workers} --oloproof-policy=release.yaml --oloproof-resume"
+    )
     alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "NO_PROXY": "127.0.0.1"}
     return subprocess.Popen(
         [sys.executable, "-m", "pytest", *options.split(), "--oloproof-json=report.json"],

@@ -85,10 +85,9 @@ class SuiteRunner:
 
     def prepare(self, session: CallSession, caching: SystemCaching, *, calls_ahead: bool) -> None:
         self.session, self.caching, self.calls_ahead = session, caching, calls_ahead
-        options, account = self.suite.options, session.account(self.suite)
         self.limiter = session.limiter(self.suite.system) if self.suite.system else None
         self._terms = Terms(
-            options.replay, caching.freshness, account, options.pricing, options.retention_days
+            self.suite.options.replay, caching.freshness, session.account(self.suite)
         )
 
     def close(self) -> None:
@@ -171,6 +170,10 @@ class SuiteRunner:
         try:
             with recording:
                 yield
+        except CallFailed as failure:
+            if criterion not in self.suite.evaluators:
+                raise
+            run.judgments[criterion] = Judgment.missing(str(failure))
         finally:
             recorded = recording.finish()
             if recorded.stopped:

@@ -1,7 +1,7 @@
 """Bad input gets exit 2 and one message, before any call and with no traceback."""
 
 import pytest
-from harness import EXACT, floor, rows
+from harness import EXACT, at_most, floor, rows
 
 SUITE = """\
 version: 1
@@ -69,7 +69,7 @@ def test_a_misspelt_expected_key_names_its_rows(project, workers):
     message = refusal(project, *workers)
     assert message.startswith("cases.jsonl:3: expected.label: ")
     assert "c2 (line 3), c3 (line 4)" in message
-    assert project.command("runs", "--json").report == []
+    assert [run["status"] for run in project.command("runs", "--json").report] == ["failed"]
 
     project.suite(cases, evaluators=[EXACT | {"on_missing_expected": "exclude"}])
     metric = project.gate(*workers).metric()
@@ -110,7 +110,9 @@ def test_pytests_usage_errors_cannot_pass_for_manual_review(project):
 
 
 def test_an_earlier_green_report_does_not_outlive_a_refusal(project):
-    project.write("summary.md", "Gate: ALLOW")
+    project.policy(at_most(0))
+    assert project.gate("--oloproof-markdown=summary.md").code == 0
+    project.calls()
     project.policy(floor(70))
     refusal(project, "--oloproof-markdown=summary.md")
     assert "ALLOW" not in (project.path / "summary.md").read_text()

@@ -94,7 +94,7 @@ def test_a_broken_fixture_is_an_ordinary_error(workspace):
         def test_right(database): ...
         """,
     )
-    workspace.policy(at_most(1))
+    workspace.policy(at_most(0))
     assert workspace.gate().code == 1
 
 
@@ -102,7 +102,7 @@ def test_each_worker_running_every_case_counts_it_once(workspace):
     workspace.suite("ppfp")
     workspace.policy(at_most(1))
     outcome = workspace.gate("-n", "2", "--dist", "each")
-    assert (outcome.code, outcome.metric()["observed"], len(workspace.calls())) == (0, 4, 4)
+    assert (outcome.code, outcome.metric()["observed"], len(workspace.calls())) == (0, 4, 8)
 
 
 def test_a_rerun_of_the_failures_is_never_a_pass(workspace):

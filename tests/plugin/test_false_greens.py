@@ -59,7 +59,11 @@ def test_a_patch_in_the_body_reaches_no_call(broken):
 
 
 def test_an_app_that_was_imported_before_pytest_is_not_cached(broken):
-    broken.suite("pp", app="WORD = open('word').read()\ndef answer(given): return {'label': WORD}")
+    broken.suite(
+        "pp",
+        app="WORD = open('word').read()\ndef answer(given): return {'label': WORD}",
+        system={"callable": "app:answer", "cache": True},
+    )
     script = "import app, pytest; raise SystemExit(pytest.main(['--oloproof-policy=release.yaml']))"
     results = []
     for word in ("yes", "no"):

@@ -38,7 +38,7 @@ def test_a_data_set_on_a_test_gives_the_suite_files_report(workspace, module):
     assert inline.bounds() == pytest.approx([0.671884, 0.936280], abs=1e-6)
     assert len(workspace.calls()) == 108
     assert workspace.gate("-n", "2").report["metrics"] == inline.report["metrics"]
-    assert workspace.calls() == []
+    assert len(workspace.calls()) == 108
     (workspace.path / "test_bot.py").unlink()
     workspace.suite(outcomes)
     assert workspace.gate().report["metrics"] == inline.report["metrics"]
@@ -74,7 +74,7 @@ def test_what_an_evaluator_may_answer(workspace, module):
             await asyncio.sleep(0)
         """
     )
-    workspace.policy(at_most(7, "plain"))
+    workspace.policy(at_most(6, "plain"))
     outcome = workspace.gate()
     assert outcome.code == 0
 
@@ -99,7 +99,7 @@ def test_an_output_fixture_of_ones_own(workspace, module):
         """,
         "ppfe",
     )
-    workspace.policy(at_most(2), {"id": "quick", "metric": "latency_p50", "min": 0})
+    workspace.policy(at_most(2), {"id": "quick", "metric": "latency_p50", "min": 1e-9})
     outcome = workspace.gate()
     assert outcome.result.parseoutcomes() == {"passed": 4, "missed": 2, "errored": 2}
     assert outcome.decisions["count"] == ("PASS", "observed_failures_within_limit")
@@ -147,7 +147,7 @@ def test_a_marker_makes_the_body_the_criterion(workspace, module):
 
 def test_an_assert_that_no_rule_answers_for_fails_as_usual(workspace, module):
     module(MARKED)
-    workspace.policy(at_most(3, "label", scope="slice/metadata.lang=en"))
+    workspace.policy(at_most(2, "label", scope="slice/metadata.lang=en"))
     outcome = workspace.gate()
     assert outcome.code == 1
     assert outcome.result.parseoutcomes() == {"passed": 1, "missed": 1, "errored": 1, "failed": 1}
@@ -219,7 +219,7 @@ def test_tests_of_a_module_pool_their_cases(workspace, module):
 @pytest.mark.parametrize("subset", ["test_bot.py::test_greets", "test_bot.py::TestThanks"])
 def test_part_of_a_pool_is_a_partial_run(workspace, module, subset):
     module(POOLED)
-    workspace.policy(at_most(9, "manners"))
+    workspace.policy(at_most(2, "manners"))
     outcome = workspace.gate(subset)
     assert outcome.code == 5
     assert "of 4 cases of manners did not run" in outcome.prose
@@ -228,7 +228,7 @@ def test_part_of_a_pool_is_a_partial_run(workspace, module, subset):
 def test_last_failed_and_ignore_cannot_hide_cases(workspace, module):
     module(POOLED)
     workspace.write("test_plain.py", "def test_plain(): pass")
-    workspace.policy(at_most(9, "manners"))
+    workspace.policy(at_most(2, "manners"))
     assert workspace.pytest().code == 1
     assert workspace.gate("--lf").code == 5
     hidden = workspace.gate("--ignore=test_bot.py")

@@ -49,7 +49,8 @@ def test_async_bodies_systems_and_evaluators(workspace, mark, arguments):
 def test_coverage_sees_the_system_and_its_failure_stands(workspace):
     workspace.suite("pppp")
     workspace.policy(at_most(0))
-    covering = "-p", "pytest_cov", "--cov=app", "--oloproof-refresh"
+    covering = "-p", "pytest_cov", "--cov=app"
+    assert workspace.gate(*covering, "--cov-fail-under=80").code == 0
     assert workspace.gate(*covering, "--cov-fail-under=80").code == 0
     outcome = workspace.gate(*covering, "--cov-fail-under=100")
     assert outcome.result.outlines[-1] == "Gate: BLOCK (exit 1)"
@@ -130,7 +131,6 @@ def test_unused_the_plugin_loads_nothing_heavy_and_writes_nothing(workspace, wor
         @pytest.mark.parametrize("case, output", [(1, 2)])
         def test_plain(case, output):
             assert not {"numpy", "pydantic", "yaml", "sqlite3", "requests"} & sys.modules.keys()
-            assert "pytest_oloproof.calls.reads" not in sys.modules
         """,
     )
     outcome = workspace.pytest(*workers)

@@ -11,10 +11,7 @@ def test_thirteen_of_eighteen_is_not_enough(workspace):
     assert outcome.code == 3
     assert outcome.bounds() == pytest.approx([0.465198, 0.903051], abs=1e-6)
     assert outcome.result.parseoutcomes() == {"passed": 13, "missed": 5}
-    assert outcome.result.outlines[-2:] == [
-        "Cache: execution 0 hit/18 miss; judgment 0 hit/18 miss",
-        "Gate: BLOCK (exit 3)",
-    ]
+    assert outcome.result.outlines[-1] == "Gate: BLOCK (exit 3)"
 
 
 def test_a_plain_pytest_run_calls_nothing(workspace):

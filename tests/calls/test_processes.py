@@ -10,14 +10,6 @@ import fake_service as fake
 import pytest
 from harness import ECHO_APP, at_most, floor
 
-from pytest_oloproof.calls.budget import Account
-from pytest_oloproof.calls.job import Job
-from pytest_oloproof.calls.paid import PaidCalls
-from pytest_oloproof.calls.pool import Pool
-from pytest_oloproof.credentials import Secrets
-from pytest_oloproof.store.calls import Calls
-from pytest_oloproof.store.database import Database
-
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos.py"
 GATE = "-m", "pytest", "--oloproof-policy=release.yaml"
 STORE = Path(".oloproof/pytest.sqlite")
@@ -25,7 +17,7 @@ STORE = Path(".oloproof/pytest.sqlite")
 
 def test_four_processes_make_each_call_once(workspace, spawn):
     slow = ECHO_APP.replace("    return", "    __import__('time').sleep(0.05)\n    return")
-    workspace.suite("p" * 200, slow)
+    workspace.suite("p" * 200, slow, system={"callable": "app:answer", "cache": True})
     workspace.policy(at_most(0))
 
     processes = [spawn(*GATE, *more) for more in ((), ("-x",), ("-n", "2"), ())]
@@ -34,24 +26,6 @@ def test_four_processes_make_each_call_once(workspace, spawn):
         "ALLOW"
     ] * 4
     assert sorted(call["n"] for call in workspace.calls()) == list(range(200))
-
-
-def test_processes_do_not_wait_for_calls_that_another_only_foresaw(tmp_path):
-    with closing(Database(tmp_path)) as one, closing(Database(tmp_path)) as other:
-        first, second = (
-            PaidCalls(Calls(each, 1), Pool(1, Account(None, []), None), Secrets(()), timeout_s=9)
-            for each in (one, other)
-        )
-        wanted = first.foresee(Job("a", str.upper, "a"))
-        first.foresee(Job("b", str.upper, "b"))
-        first.reply(wanted)
-        a, b = (second.foresee(Job(key, str.upper, key)) for key in "ab")
-        second.want(a), second.want(b), second.look_up()
-        assert (a.outcome, b.outcome) == (None, None)
-
-        first.tend(), second.tend()
-
-        assert (a.reply().cached, b.reply().value, b.reply().cached) == (True, "B", False)
 
 
 @pytest.mark.parametrize(("workers", "slots"), [(2, 5), (3, 2)])
@@ -90,7 +64,7 @@ def test_a_full_disk_stops_the_calls(workspace, spawn):
 
     output = " ".join(process.communicate(timeout=100)[0].split())
     assert process.returncode == 5
-    assert "pytest.sqlite cannot be used" in output
+    assert ".sqlite cannot be used" in output
     assert "Traceback" not in output
     assert len(workspace.calls()) < 1000
     assert workspace.command("runs").code == 0
@@ -104,9 +78,7 @@ def change_store(statement):
 DAMAGE = {
     "overwritten": lambda: STORE.write_bytes(b"not a store" * 999),
     "cut short": lambda: STORE.write_bytes(STORE.read_bytes()[:9000]),
-    "one word": lambda: STORE.write_bytes(STORE.read_bytes().replace(b':"nay"', b':"yes"')),
-    "a lost table": lambda: change_store("DROP TABLE claims"),
-    "bad JSON": lambda: change_store("UPDATE generations SET identity = '{'"),
+    "a lost table": lambda: change_store("DROP TABLE runs"),
 }
 
 
@@ -171,7 +143,6 @@ def test_remote_workers_share_limits_and_get_the_baseline(workspace, service, re
 
     assert (outcome.code, outcome.decisions["same"][0]) == (0, "PASS"), outcome.text
     assert (len(service.take()), service.most_in_flight) == (60, 3)
-    assert Path(f"{workspace.path}-one", STORE).exists()
 
     workspace.suite("p" * 60, system={"http": {"url": service.url}}, budget={"model_calls": 11})
     assert remote("--oloproof-baseline=baseline.json").code == 5

@@ -53,7 +53,11 @@ def test_whatever_a_callable_does_only_its_own_case_is_affected(workspace):
         answer = Bot()
     """
     broken = ["exit", "skip", "raise", "stream", "huge"]
-    workspace.suite(saying("dataclass", "model", "odd", *broken), app, replicates=2)
+    cases, system = (
+        saying("dataclass", "model", "odd", *broken),
+        {"callable": "app:answer", "cache": True},
+    )
+    workspace.suite(cases, app, system=system, replicates=2)
     workspace.policy(floor(0.9))
 
     first = workspace.gate()
@@ -71,13 +75,12 @@ def test_whatever_a_callable_does_only_its_own_case_is_affected(workspace):
     assert "ZeroDivisionError" in found["raise"].error
     assert "app.py" in found["raise"].error
     assert "holds a generator" in found["stream"].error
-    assert "cannot be written as JSON" in found["huge"].error
+    assert "over 4,000 digits" in found["huge"].error
     assert len(workspace.calls()) == 16
 
     workspace.gate()
 
-    assert sorted(workspace.calls()) == sorted(broken * 2)
-    assert executions(workspace)["odd"] == found["odd"]
+    assert (workspace.calls(), executions(workspace)) == ([], found)
 
 
 def test_rows_with_one_input_and_replicates_are_calls_of_their_own(workspace):
@@ -117,11 +120,16 @@ def hang(given):
 
 
 @pytest.mark.parametrize(
-    ("kind", "workers"), [*((kind, "0") for kind in HANGS), ("to_thread", "2")]
+    ("kind", "concurrency", "workers"),
+    [
+        *((kind, 1, "0") for kind in HANGS),
+        *((kind, 2, "0") for kind in HANGS if kind != "blocked loop"),
+        ("to_thread", 1, "2"),
+    ],
 )
-def test_hung_calls_hold_up_neither_other_cases_nor_the_exit(workspace, kind, workers):
-    system = {"callable": "app:answer", "timeout_s": 2 if kind == "blocked loop" else 0.7}
-    workspace.suite("fpppfppppp", HANG + HANGS[kind], system=system, concurrency=1)
+def test_hung_calls_hold_up_neither_other_cases_nor_the_exit(workspace, kind, concurrency, workers):
+    system = {"callable": "app:answer", "timeout_s": 1}
+    workspace.suite("fpppfppppp", HANG + HANGS[kind], system=system, concurrency=concurrency)
     workspace.policy(floor(0.9))
 
     outcome = workspace.gate("-n", workers, timeout=60)
@@ -129,6 +137,72 @@ def test_hung_calls_hold_up_neither_other_cases_nor_the_exit(workspace, kind, wo
     errors = {name: each.error for name, each in executions(workspace).items() if each.error}
     assert outcome.code == 3
     assert errors == dict.fromkeys(["c0", "c4"], f"Timed out after {system['timeout_s']} s")
+
+
+def test_calls_after_a_blocked_event_loop_get_a_new_one(workspace):
+    system = {"callable": "app:answer", "timeout_s": 2}
+    workspace.suite("f" + "p" * 9, HANG + HANGS["blocked loop"], system=system, concurrency=2)
+    workspace.policy(floor(0.9))
+
+    outcome = workspace.gate(timeout=60)
+
+    assert (outcome.code, executions(workspace)["c9"].error) == (3, None)
+
+
+def test_a_forked_child_makes_no_calls(workspace):
+    fork = "    if not (child := os.fork()):\n        sys.exit(7)\n"
+    check = "    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7\n"
+    workspace.suite(
+        "ppp",
+        "import os, sys\n" + ECHO_APP.replace("    if ", f"{fork}{check}    if "),
+        concurrency=1,
+    )
+    workspace.policy(at_most(0))
+
+    assert (workspace.gate().code, len(workspace.calls())) == (0, 3)
+
+
+@pytest.mark.parametrize("options", [(), ("-s",), ("-rP",), ("--log-cli-level=INFO",)])
+def test_a_key_that_the_system_prints_is_redacted(workspace, monkeypatch, options):
+    monkeypatch.setenv("BOT_API_KEY", "FAKE0123456789abcdefghij")
+    app = """
+        import logging, os, time
+
+        def answer(given):
+            time.sleep(0.002 * given["n"])
+            print(f"case {given['n']} calls with", os.environ["BOT_API_KEY"], flush=True)
+            logging.warning("calling with %s", os.environ["BOT_API_KEY"])
+            return {"label": given["say"]}
+    """
+    workspace.suite("p" * 19 + "f", app)
+
+    outcome = workspace.pytest("oloproof.yaml", *options)
+
+    assert "FAKE0123" not in outcome.text
+    assert "case 19 calls with" in outcome.text
+    assert "[redacted]" in outcome.text
+
+
+def test_a_system_that_is_not_thread_safe_is_told_the_remedy(workspace):
+    app = """
+        import asyncio, sqlite3
+        database = sqlite3.connect(":memory:")
+
+        async def think():
+            return database.execute("select 'yes'").fetchone()[0]
+
+        def answer(given):
+            return {"label": asyncio.get_event_loop().run_until_complete(think())}
+
+        async def answer_later(given):
+            return {"label": await think()}
+    """
+    workspace.suite("ppp", app)
+    workspace.policy(at_most(0))
+    assert "set `concurrency: 1`" in workspace.gate().prose
+    for name in "answer", "answer_later":
+        workspace.suite("ppp", app, system={"callable": f"app:{name}"}, concurrency=1)
+        assert workspace.gate().code == 0
 
 
 def test_a_slow_case_does_not_stall_the_calls_behind_it(workspace):
@@ -180,7 +254,7 @@ PRICE = {"model": "m", "input_per_mtok": 100, "output_per_mtok": 100}
         ({"usd": 0.65}, "2"),
     ],
 )
-def test_a_spent_budget_stops_the_run_and_the_next_goes_on(workspace, budget, workers):
+def test_a_spent_budget_stops_the_run_and_a_resumed_run_goes_on(workspace, budget, workers):
     workspace.suite("p" * 12, SPENDER, budget=budget, pricing=PRICE, concurrency=1)
     workspace.policy(at_most(0))
 
@@ -189,7 +263,10 @@ def test_a_spent_budget_stops_the_run_and_the_next_goes_on(workspace, budget, wo
     assert (first.code, first.report["complete"], len(workspace.calls())) == (5, False, 7)
     assert "is spent" in first.prose
     assert "7 calls · 7,000 tokens · $0.7000" in first.prose
-    assert (workspace.gate().code, len(workspace.calls())) == (0, 5)
+    assert (workspace.gate("--oloproof-resume", "-n", workers).code, len(workspace.calls())) == (
+        0,
+        5,
+    )
 
 
 def test_a_budget_that_cannot_be_counted_says_so(workspace):
@@ -229,14 +306,10 @@ def test_two_suites_each_get_their_own_modules_in_calls_and_mocks(workspace):
         workspace.write(f"{name}/cases.jsonl", [case])
         suite = {"project": name, "dataset": "cases.jsonl", "evaluators": [EXACT]}
         workspace.write(f"{name}/oloproof.yaml", suite | {"system": {"callable": "app:answer"}})
-    both = "a/oloproof.yaml", "b/oloproof.yaml", "--oloproof-json=report.json"
 
-    first = workspace.pytest(*both)
-    workspace.write("b/helper.py", "WORD = 'b'  # edited")
-    second = workspace.pytest(*both)
+    outcome = workspace.pytest("a/oloproof.yaml", "b/oloproof.yaml")
 
-    assert (first.code, second.code) == (0, 0), first.text
-    assert second.report["cache"]["execution"] == {"hit": 1, "miss": 1}
+    assert outcome.result.parseoutcomes() == {"passed": 2}, outcome.text
 
 
 def test_a_long_run_tells_the_time_left_by_the_calls_that_it_makes(pytester, monkeypatch):
