@@ -130,7 +130,11 @@ def _installed_hooks() -> Any:
 
     manager = pytest.PytestPluginManager()
     manager.add_hookspecs(import_module(f"{__package__}.hookspecs"))
-    manager.load_setuptools_entrypoints("pytest11")
+    try:
+        manager.load_setuptools_entrypoints("pytest11")
+    except Exception as error:
+        problem = f"an installed pytest plugin cannot be loaded: {type(error).__name__}: {error}"
+        raise ConfigError(problem) from None
     return manager.hook
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.config.suite import Suite, locate_errors
-from pytest_oloproof.config.system_spec import SystemSpec, described_system
+from pytest_oloproof.config.system_spec import described_system
 from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
 from pytest_oloproof.errors import NOT_OURS, ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
@@ -32,7 +32,7 @@ class SuiteFile(SuiteOptions):
     version: int = Field(default=1, ge=1, le=1)
     project: str = Field(min_length=1)
     dataset: DatasetSpec
-    system: SystemSpec
+    system: dict[str, Any]
     evaluators: list[dict[str, Any]] = Field(min_length=1)
     export_key: Any = None
 
@@ -49,12 +49,6 @@ def load_suite_file(
     registry: Registry,
     fixture_named: Callable[[str], Evaluator | None],
 ) -> Suite:
-    if isinstance(added := registry, dict):
-        from types import SimpleNamespace as Hooks
-
-        hooks = Hooks(pytest_oloproof_evaluators=lambda: [list(added.values())])
-        hooks.pytest_oloproof_metrics = hooks.pytest_oloproof_systems = list
-        registry = Registry(lambda: hooks)
     document = Document.read(path)
     file = document.validate(SuiteFile, unsupported=_OLOPROOF_TOOL_KEYS)
     evaluators: dict[str, Evaluator] = {}

@@ -1,50 +1,32 @@
 """The `system` key, and the System that it describes."""
 
-from pathlib import Path
-from typing import Any
-
-from pydantic import ConfigDict
-
 from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.suite import locate_errors
-from pytest_oloproof.config.systems.base import SystemOptions as SystemOptions
-from pytest_oloproof.config.systems.base import SystemType
-from pytest_oloproof.config.systems.function import callable_system as callable_system
+from pytest_oloproof.config.systems.base import SystemOptions, SystemType
 from pytest_oloproof.errors import NOT_OURS, listing, suggestion
 from pytest_oloproof.files.document import Document
-from pytest_oloproof.registry import BUILT_IN, Registry
+from pytest_oloproof.registry import Registry
 
 _OLOPROOF_TOOL_KEYS = ("records", "rag", "simulated_user")
 
 
-class SystemSpec(SystemOptions):
-    """The `system` key, before its type is looked up."""
-
-    model_config = ConfigDict(extra="allow")
-
-    @property
-    def recorded(self) -> Any:
-        return (self.model_extra or {}).get("recorded")
-
-
 def described_system(declaration: Document, registry: Registry) -> System:
-    if isinstance(declaration, SystemSpec):
-        keywords = {"system": declaration.model_dump(exclude_unset=True)}
-        folder: Path = registry
-        options, system_type = _read(Document.of_keywords(keywords, folder / "x", 1), BUILT_IN)
-        return system_type.build(options, folder)
-    options, system_type = _read(declaration, registry)
+    options, system_type = _read_system(declaration, registry)
     with locate_errors(declaration, "system"):
         return system_type.build(options, declaration.path.parent)
 
 
 def can_be_called(declaration: Document, registry: Registry) -> bool:
     """False also for a type that only a conftest.py has."""
-    types = map(registry.systems.get, declaration.data["system"])
+    types = (
+        registry.systems.get(k)
+        for k, given in declaration.data["system"].items()
+        if given is not None
+    )
     return any(each.can_be_called for each in types if each)
 
 
-def _read(declaration: Document, registry: Registry) -> tuple[SystemOptions, SystemType]:
+def _read_system(declaration: Document, registry: Registry) -> tuple[SystemOptions, SystemType]:
     """Of the keys of `system`, one names its type and the rest are the common options."""
     given, types = declaration.data["system"], registry.systems
     common = {key: value for key, value in given.items() if key in SystemOptions.model_fields}

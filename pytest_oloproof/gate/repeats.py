@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Hashable
+from typing import Any
 
 from pytest_oloproof.model.run import SuiteRun
-from pytest_oloproof.model.values import digest
 
 Unit = tuple[bool, str]  # a group, or a case that is in none
 
@@ -17,11 +17,12 @@ def repeat_labels(suite: SuiteRun) -> dict[Unit, int]:
     """A number for each unit that has copies, shared by the units with the same inputs."""
     if suite.repeats == "independent":
         return {}
+    keys = [_input_key(case.input, may_be_opaque=not suite.datasets) for case in suite.cases]
+    if len(set(keys)) == len(keys):
+        return {}
     inputs: dict[Unit, list[Hashable]] = {}
-    for case in suite.cases:
-        unknown = case.input is None or (not suite.datasets and _OPAQUE.search(str(case.input)))
-        same = case.input if isinstance(case.input, str) else (digest(case.input),)
-        inputs.setdefault(case.unit, []).append(object() if unknown else same)
+    for case, key in zip(suite.cases, keys, strict=True):
+        inputs.setdefault(case.unit, []).append(key)
     contents = {unit: frozenset(own) for unit, own in inputs.items()}
     repeated = (content for content, count in Counter(contents.values()).items() if count > 1)
     labels = {content: label for label, content in enumerate(repeated)}
@@ -34,3 +35,16 @@ def independent_units(suite: SuiteRun) -> list[list[str]]:
     for case in suite.cases:
         units.setdefault(labels.get(case.unit, case.unit), []).append(case.id)
     return list(units.values())
+
+
+def _input_key(given: Any, *, may_be_opaque: bool) -> Hashable:
+    """Equal for equal inputs. An input that is not known equals no other."""
+    if given is None or (may_be_opaque and _OPAQUE.search(str(given))):
+        return object()
+    return _hashable(given)
+
+
+def _hashable(data: Any) -> Hashable:
+    if isinstance(data, dict):
+        return frozenset(zip(data, map(_hashable, data.values()), strict=True))
+    return tuple(map(_hashable, data)) if isinstance(data, list) else data

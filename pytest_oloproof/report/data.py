@@ -76,6 +76,7 @@ def listing_summary(verdict: Verdict) -> dict[str, Any]:
         "pending": sum(r.outcome == "pending" for suite in verdict.suites for r in suite.results),
         "headline": headline
         and _estimate(headline)
+        | {"scale": headline.scale._asdict()}
         | {"text": numbers.pending_range(headline) or numbers.figure_and_bounds(headline)},
     }
 

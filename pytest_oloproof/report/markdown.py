@@ -9,7 +9,7 @@ from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
-from pytest_oloproof.report.usage import cache_text, spend_text
+from pytest_oloproof.report.usage import usage_lines
 
 _MARKS = {"PASS": "✅", "FAIL": "❌", "INSUFFICIENT_EVIDENCE": "❔", "MANUAL_REVIEW": "👀"}
 _MOST_ROWS = 200  # GitHub refuses a job summary over 1 MiB
@@ -73,8 +73,8 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
             cells = [[_text(numbers.cell_text(cell)) for cell in row] for row in table.rows]
             yield _table(list(map(_text, table.columns)), cells)
     yield from map(_text, remarks(verdict))
-    footer = [f"Run {_code(verdict.run.id)}", cache_text(verdict.run), spend_text(verdict.run)]
-    yield " · ".join(filter(None, footer))
+    usage = (_text(part) for line in usage_lines(verdict.run) for part in line.split(" · "))
+    yield " · ".join([f"Run {_code(verdict.run.id)}", *usage])
 
 
 def _row(found: Estimate, verdict: Verdict) -> list[str]:

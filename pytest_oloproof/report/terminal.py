@@ -15,7 +15,7 @@ from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
 from pytest_oloproof.report.lines import WIDTH, Line, Style, wrapped
-from pytest_oloproof.report.usage import cache_text, spend_text
+from pytest_oloproof.report.usage import usage_lines
 from pytest_oloproof.store.location import nearest_project
 
 _STYLES: dict[State, Style] = {"PASS": "green", "FAIL": "red"}
@@ -52,9 +52,7 @@ def _summary(verdict: Verdict, folder: Path) -> Iterator[Line]:
     yield Line()
     for remark in remarks(verdict):
         yield from wrapped(remark)
-    if spent := spend_text(run):
-        yield Line(spent)
-    yield Line(cache_text(run))
+    yield from map(Line, usage_lines(run))
     for problem in problems(verdict):
         yield from wrapped(problem, style="red")
     if policy.rules:

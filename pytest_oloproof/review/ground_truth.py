@@ -6,11 +6,9 @@ from itertools import chain
 from typing import Any
 
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import TruthLocation
 from pytest_oloproof.model.values import ABSENT, excerpt, pick, plain
-from pytest_oloproof.registry import BUILT_IN
 
 
 @dataclass(frozen=True)
@@ -18,19 +16,6 @@ class Truth:
     """Reads and writes the ground truth of one evaluator."""
 
     location: TruthLocation
-    definition: Any = None
-
-    def __post_init__(self) -> None:
-        if isinstance(self.location, dict):
-            object.__setattr__(self, "definition", self.location)
-            object.__setattr__(self, "location", TruthLocation())
-
-    @classmethod
-    def of(cls, definition: Any) -> "Truth | None":
-        found = BUILT_IN.evaluators.get(definition.get("type")) or Evaluator
-        paths = {k: v for k, v in definition.items() if k in ("field", "expected_field")}
-        usable = found.uses_ground_truth and definition.get("type") != "test_body"
-        return cls(found.model_construct(**paths).truth_location(), definition) if usable else None
 
     def of_case(self, case: Case) -> Any:
         return self.location.value_in(case.expected)

@@ -147,7 +147,7 @@ def _list_whole_rows(
 ) -> list[dict[str, Any]]:
     """One case's rows, with nothing shortened."""
     return [
-        case_list.row_data(row, verdict, Shortener())
+        case_list.row_data(row, Shortener())
         for row in case_list.rows(verdict)
         if row.case.id == case and row.analysis.suite.key == (suite, system)
     ]

@@ -1,11 +1,11 @@
 """A bad policy is refused with its file, line and key."""
 
 import pytest
-from harness import floor
+from harness import at_most, floor
 from made_runs import run, suite
 
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.gate.binding import bind
+from pytest_oloproof.gate.binding import UnknownSuiteError, bind
 from pytest_oloproof.gate.policy import Policy
 
 RULES = "rules:\n  - id: a\n    metric: right\n"
@@ -64,6 +64,15 @@ FLOOR = RULES + "    min: 0.7\n"
             FLOOR.replace("right", "rigt"),
             ":3: rules.0.metric: no suite has `rigt`; did you mean `right`?",
         ),
+        (RULES + "    min: 0\n", ":4: rules.0.min: 0 would pass any `right`"),
+        (
+            RULES.replace("right", "latency_p95") + "    min: 0\n",
+            ":4: rules.0.min: 0 would pass any `latency_p95`",
+        ),
+        (
+            RULES + "    kind: observed_count\n    max_failures: 2\n",
+            ":5: rules.0.max_failures: 2 would pass any run: at most 2 cases can fail",
+        ),
         (
             RULES.replace("right", "latency_p95") + "    kind: superiority\n",
             ":2: rules.0.direction: say which way",
@@ -81,6 +90,32 @@ def test_a_bad_policy_names_its_place(tmp_path, text, message):
     with pytest.raises(ConfigError) as raised:
         bind(Policy.load(path), [suite("pp")])
     assert f"p.yaml{message}" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("rule", "most"),
+    [
+        ({}, 6),
+        ({"scope": "slice/metadata.side=odd"}, 3),
+        ({"metric": "whole"}, 2),
+    ],
+)
+def test_a_count_must_be_below_the_number_of_things_that_can_fail(rule, most):
+    whole = {"id": "whole", "type": "every_case_in_group", "criterion": "right"}
+    made = suite("pppppp xxxxxx", replicates=2, metrics=(whole,))
+    assert bind(Policy(rules=[at_most(most - 1) | rule]), [made])
+    with pytest.raises(ConfigError, match="would pass any run"):
+        bind(Policy(rules=[at_most(most) | rule]), [made])
+
+
+def test_a_run_that_was_stored_with_a_rule_that_cannot_fail_still_opens():
+    assert len(bind(Policy.of({"rules": [floor(0), at_most(9)]}), [suite("pp")])) == 2
+
+
+def test_a_rule_on_what_was_not_collected_has_an_error_of_its_own():
+    for rule in floor(0.5, "absent"), floor(0.5, suite="absent"):
+        with pytest.raises(UnknownSuiteError):
+            bind(Policy(rules=[rule]), [suite("pp")])
 
 
 def test_a_metric_of_two_suites_needs_the_suite():

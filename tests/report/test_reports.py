@@ -147,7 +147,7 @@ def test_every_report_of_one_run(workspace):
     workspace.policy(*rules, warn_on=["FAIL"])
     live = workspace.gate("--junitxml=junit.xml", "--oloproof-markdown=report.md")
     assert live.result.outlines[-2:] == [
-        "Cache: execution 0 hit/18 miss; judgment 0 hit/36 miss",
+        "",
         "Gate: BLOCK (exit 3)",
     ]
     assert "floor  right  INSUFFICIENT_EVIDENCE  interval_overlaps_threshold" in live.text
@@ -160,6 +160,7 @@ def test_every_report_of_one_run(workspace):
     assert report["cache"] == {
         "execution": {"hit": 0, "miss": 18},
         "judgment": {"hit": 0, "miss": 36},
+        "requests": {"hit": 0, "miss": 0},
     }
     decision = {
         "rule": "floor",

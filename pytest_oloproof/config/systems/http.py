@@ -33,6 +33,7 @@ class Http(SystemType):
     method: Literal["GET", "POST", "PUT", "PATCH"] = "POST"
     headers: dict[str, str] = {}
     output_path: str | None = None
+    error_path: str | None = "error"  # a reply with something here is a failed call
     timeout_s: float | None = Field(default=None, gt=0)
     version: str | None = None
 
@@ -70,10 +71,10 @@ class Http(SystemType):
         steering = {name: value for name, value in headers.items() if not is_credential(name)}
         system = base_system(options, folder, "http")
         address = Secrets(url_secrets(url)).hidden(url)
-        request = digest(address, self.method, self.output_path, steering)
+        request = digest(address, self.method, self.output_path, self.error_path, steering)
         return replace(
             system,
-            call=HttpSystem(endpoint, self.output_path),
+            call=HttpSystem(endpoint, self.output_path, self.error_path),
             version=options.version or self.version,
             settings={**system.settings, "http": request},
             timeout_s=timeout_s,

@@ -62,7 +62,7 @@ def listed(verdict: Verdict) -> dict[str, Any]:
     width = max(300, _TEXT_BYTES // (2 * len(urgent) or 1))
     shown, size = {}, 0
     for at in urgent:
-        shown[at] = row_data(every[at], verdict, Shortener(width), tables=size < _TABLE_BYTES)
+        shown[at] = row_data(every[at], Shortener(width), tables=size < _TABLE_BYTES)
         if (size := size + len(compact(shown[at]))) > MOST_BYTES:
             break
     return {
@@ -102,9 +102,7 @@ def case_data(case: Case, result: Result | None, short: Shortener) -> dict[str, 
     }
 
 
-def row_data(
-    row: CaseRow, verdict: Verdict, short: Shortener, tables: bool = True
-) -> dict[str, Any]:
+def row_data(row: CaseRow, short: Shortener, tables: bool = True) -> dict[str, Any]:
     judgments, ratings, suite = [], row.analysis.ratings, row.analysis.suite
     for name, judgment in row.result.judgments.items() if row.result else ():
         said: dict[str, Any] = {"name": name, "word": word_for(judgment)}

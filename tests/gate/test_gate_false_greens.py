@@ -1,0 +1,129 @@
+"""Scores outside their range, and baselines that cannot be trusted."""
+
+import math
+from dataclasses import replace
+
+import pytest
+from harness import floor
+from made_runs import INSUFFICIENT, RIGHT, changed, prose, ruling, suite, verdict, versus
+
+from pytest_oloproof import Regex
+from pytest_oloproof.credentials import REDACTED
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.evaluators.judging import validate_judgment
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution
+
+RANGE = 0, 20
+OUT_OF_RANGE = INSUFFICIENT, "score_out_of_range"
+CEILING = {"id": "ceiling", "metric": "right", "max": 8}
+
+
+def scored(scores):
+    def with_score(position, result):
+        return result._replace(judgments={"right": validate_judgment(scores[position], RANGE)})
+
+    median = {"id": "median", "type": "quantile", "source": "right", "quantile": 0.5}
+    criteria = (replace(RIGHT, score_range=RANGE),)
+    return changed(suite("p" * len(scores), criteria=criteria, metrics=(median,)), with_score)
+
+
+@pytest.mark.parametrize("stray", [500, -1, math.inf, Judgment(score=500)])
+@pytest.mark.parametrize("keys", [{}, {"metric": "median"}, {"scope": "slice/metadata.side=odd"}])
+def test_a_score_outside_its_range_blocks_every_rule_on_it(stray, keys):
+    assert ruling(scored([None] + [3] * 199), CEILING | keys)[0] == "PASS"
+    decided = verdict(scored([stray] + [3] * 199), CEILING | keys, block_on=["FAIL"])
+    assert (decided.exit_code, decided.decisions[0].reasons) == (3, OUT_OF_RANGE[1:])
+    assert "`right` on c0: the score" in prose(decided)
+
+
+def test_a_baselines_stray_score_blocks_only_the_rules_that_compare():
+    ours, theirs = scored([3] * 200), scored([500] + [3] * 199)
+    assert ruling(ours, versus("non_inferiority", margin=5), baseline=theirs) == OUT_OF_RANGE
+    assert ruling(ours, CEILING, baseline=theirs)[0] == "PASS"
+
+
+def test_a_stray_score_blocks_live_and_from_the_store(workspace):
+    workspace.write(
+        "test_steps.py",
+        """
+        import pytest
+        from pytest_oloproof import Case, evaluator
+
+        @evaluator(range=(0, 20))
+        def right(output):
+            return 500 if output % 10 == 0 else 3
+
+        @pytest.mark.oloproof(cases=[Case(input=n) for n in range(200)], system=lambda n: n)
+        def test_steps(right): ...
+        """,
+    )
+    workspace.policy(CEILING)
+    for outcome in workspace.gate("-n", "2"), workspace.command("gate", "--json"):
+        assert (outcome.code, outcome.decisions["ceiling"]) == (3, OUT_OF_RANGE)
+
+
+def with_outage(letters):
+    """Each f is a call that failed under `on_execution_error: fail`."""
+
+    def lose(position, result):
+        return (
+            result._replace(execution=Execution(error="down"))
+            if letters[position] == "f"
+            else result
+        )
+
+    return changed(suite(letters), lose)
+
+
+def test_an_outage_in_the_baseline_is_nothing_to_beat():
+    rule, candidate = versus("non_inferiority", margin=0.1), "pf" * 40 + "p" * 20
+    with pytest.raises(ConfigError, match="only 0 of the 100 cases"):
+        verdict(candidate, rule, baseline=with_outage("f" * 100))
+    assert ruling(candidate, rule, baseline=candidate)[0] == "PASS"
+    assert ruling(candidate, rule, baseline=with_outage(candidate))[0] == INSUFFICIENT
+
+
+def test_a_redacted_output_is_not_judged_again():
+    def saying(output):
+        return lambda _, result: result._replace(execution=Execution(output))
+
+    no_keys = Regex(criterion="right", pattern="sk-", pass_if="no_match").as_criterion()
+    ours = changed(suite("p" * 4, criteria=(no_keys,)), saying("fine"))
+    results = (*changed(ours, saying(REDACTED)).results[:1], *ours.results[1:])
+    theirs = replace(ours, criteria=(RIGHT,), results=results)
+    [difference] = verdict(ours, floor(0.1), baseline=theirs).differences
+    assert (difference.counts.observed, difference.counts.missing) == (3, 1)
+
+
+def helped(helpers, **fields):
+    criterion = replace(RIGHT, can_judge_again=False, helpers=helpers, **fields)
+    return suite("p" * 40, criteria=(criterion,))
+
+
+@pytest.mark.parametrize(
+    ("now", "before", "refusal"),
+    [
+        ({"h.fine": "b"}, {"h.fine": "a"}, "uses `h.fine`, which changed since the baseline"),
+        ({"h.fine": "a"}, None, "the baseline was saved by a version .* that did not record"),
+        ({"h.fine": "a"}, {"h.fine": "a"}, None),
+        ({}, None, None),
+        (None, None, None),
+    ],
+)
+def test_a_baseline_is_not_compared_under_a_changed_helper(now, before, refusal):
+    arguments = helped(now), versus("non_inferiority", margin=0.2)
+    if refusal is None:
+        assert ruling(*arguments, baseline=helped(before))[0] == "PASS"
+    else:
+        with pytest.raises(ConfigError, match=refusal):
+            verdict(*arguments, baseline=helped(before))
+
+
+def test_a_new_test_may_bring_helpers_of_its_own():
+    ours, theirs = (helped(each, is_test_body=True) for each in ({"a": "1", "b": "2"}, {"a": "1"}))
+    assert ruling(ours, versus("non_inferiority", margin=0.2), baseline=theirs)[0] == "PASS"
+
+
+def test_helpers_are_no_part_of_what_a_rating_is_tied_to():
+    assert replace(RIGHT, helpers={"h.fine": "a"}).question == RIGHT.question
