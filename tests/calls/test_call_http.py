@@ -210,7 +210,7 @@ def test_a_replys_usage_counts_once(workspace, service, path):
     service.answer = lambda _: openai_chat("m", Say("yes", input_tokens=100, output_tokens=7))[0]
     case = {"id": "a", "input": {"model": "m", "messages": []}, "expected": {"label": "yes"}}
     workspace.suite([case], system={"http": {"url": service.url + path}})
-    workspace.policy(at_most(1))
+    workspace.policy(at_most(0))
 
     outcome = workspace.gate()
 
