@@ -80,7 +80,8 @@ def read_fault(
         message = f"HTTP {status} with an error: {excerpt(error, _LONGEST_QUOTE)}"
         status = _implied_status([*codes, wording]) or (502 if from_model else 400)
     else:
-        message = f"HTTP {status}: {body[:_LONGEST_QUOTE]}{'…' * (len(body) > _LONGEST_QUOTE)}"
+        quote = body if len(body) <= _LONGEST_QUOTE else f"{body[:_LONGEST_QUOTE]}…"
+        message = f"HTTP {status}: {quote}" if quote else f"HTTP {status}"
     delay_s, advice = _delay_s(headers, details), headers.get("x-should-retry")
     if wording.startswith("Request too large"):  # OpenAI's 429 for more than a minute's tokens
         return Fault(message)
