@@ -181,3 +181,15 @@ def test_cases_of_a_test_module_can_be_run_again_and_rated(workspace, serve):
     again = page_data(requests.get(address + f"run?id={ended(address)['run']}").text)
     # The test shows no output, so the rating cannot be for the new run's answer.
     assert [each["outcome"] for each in again["rows"]] == ["not run", "missed"]
+
+
+def test_a_long_output_is_served_whole(workspace, serve):
+    long = "word " * 20_000
+    workspace.suite("p", app=f"def answer(given): return {{'label': 'word ' * {len(long) // 5}}}")
+    workspace.pytest("oloproof.yaml")
+    address = serve()
+
+    [shown] = page_data(requests.get(address + "run?id=latest").text)["rows"]
+    [whole] = ask(address, "whole_case", run="latest", suite=shown["suite"], case="c0")
+
+    assert shown["output"] == whole["output"] == {"label": long}
