@@ -192,4 +192,4 @@ def test_a_long_output_is_served_whole(workspace, serve):
     [shown] = page_data(requests.get(address + "run?id=latest").text)["rows"]
     [whole] = ask(address, "whole_case", run="latest", suite=shown["suite"], case="c0")
 
-    assert shown["output"] == whole["output"] == {"label": long}
+    assert shown["output"] == whole["output"] == [["label", long]]
