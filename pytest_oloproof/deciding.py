@@ -49,7 +49,7 @@ def verdict_as_run(project: Project, run: Run) -> Verdict:
 
 
 def with_session(verdict: Verdict) -> Verdict:
-    """The verdict on the whole pytest session, where `verdict_of` is on its rules alone."""
+    """Adds how the rest of the pytest session ended, such as with a failed ordinary test."""
     code, problem = verdict.run.session_exit_code, verdict.run.session_problem
     return replace(verdict, session_exit_code=code, session_problem=problem)
 
@@ -142,7 +142,7 @@ def _judge_again(
         if not all(map(is_reproduced, candidate.results)):
             return None
         results = tuple(map(judged, baseline.results))
-    # Outputs of an older shape all fail, and any candidate would beat them.
+    # If every output now misses, they have an older shape, and any candidate would beat them.
     if not any(result.judgments.get(name) for result in results):
         return None
     own = replace(criterion, case_ids=criterion.case_ids and tuple(sorted(applies)))

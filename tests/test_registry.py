@@ -213,3 +213,28 @@ def test_gating_a_run_of_built_in_types_loads_no_plugin(workspace):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "pytest_oloproof.registry" in imported) == (0, True)
     assert imported.isdisjoint({"pytest", "pluggy", "requests", "jsonschema"})
+
+
+def test_a_metric_that_raises_blocks_and_names_itself(project):
+    project.write("conftest.py", EXTENSIONS.replace("len(execution.output)", "1 / 0"))
+    failed = project.gate()
+    assert (failed.code, "Traceback" in failed.text) == (5, False)
+    assert "The metric `size` failed on c1: ZeroDivisionError" in failed.prose
+
+
+def test_pooled_tests_cannot_give_one_id_to_two_metrics(workspace):
+    test = """
+        @pytest.mark.oloproof(suite="s", criterion="right", metrics=[median({})])
+        def test_{}(): ...
+        """
+    head = """
+        import pytest
+
+        def median(source):
+            return {"id": "m", "type": "quantile", "source": source, "quantile": 0.5}
+        """
+    tests = test.format("'latency_ms'", "a") + test.format("'cost_usd'", "b")
+    workspace.write("test_pool.py", head + tests)
+    workspace.policy(floor(0.1))
+    refused = workspace.gate()
+    assert (refused.code, "two different metrics are named `m`" in refused.prose) == (2, True)

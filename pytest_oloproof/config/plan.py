@@ -43,7 +43,12 @@ def _pooled(pool: Sequence[Suite], folder: Path) -> SuiteRun:
         system=", ".join(systems) or None,
         retention_days=min(suite.options.retention_days for suite in pool),
     )
-    metrics = {each["id"]: each for suite in pool for each in _metrics(suite, plan)}
+    metrics: dict[str, dict[str, Any]] = {}
+    for suite in pool:
+        for each in _metrics(suite, plan):
+            if metrics.setdefault(each["id"], each) != each:
+                problem = f"two different metrics are named `{each['id']}` in `{suite.name}`"
+                raise suite.declaration.error(("metrics",), problem)
     return replace(plan, metrics=tuple(metrics.values()))
 
 

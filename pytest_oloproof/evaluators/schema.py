@@ -22,7 +22,7 @@ class JsonSchema(Evaluator):
     can_judge_again: ClassVar[bool] = True
     model_config = ConfigDict(populate_by_name=True)
 
-    # `schema` is taken by pydantic.
+    # pydantic has a method named `schema`, so the field needs another name.
     source: dict[str, Any] | str = Field(alias="schema")
 
     @cached_property

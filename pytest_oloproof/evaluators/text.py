@@ -28,11 +28,11 @@ class ExactMatch(Evaluator):
 
     def judge(self, case: Case, value: Any) -> Answer:
         expected = self.expected(case)
-        if self._same(value, expected):
+        if self._equal(value, expected):
             return True
         return Judgment(False, f"expected {excerpt(expected)}, got {excerpt(value)}")
 
-    def _same(self, got: Any, wanted: Any) -> bool:
+    def _equal(self, got: Any, wanted: Any) -> bool:
         if isinstance(got, str) and isinstance(wanted, str):
             normalize = self.label_format().normalize
             return got == wanted or normalize(got) == normalize(wanted)
@@ -40,9 +40,9 @@ class ExactMatch(Evaluator):
             return wanted.matches(got)
         if isinstance(wanted, dict) and isinstance(got, dict):
             wanted = {str(key): item for key, item in wanted.items()}
-            return got.keys() == wanted.keys() and all(self._same(got[k], wanted[k]) for k in got)
+            return got.keys() == wanted.keys() and all(self._equal(got[k], wanted[k]) for k in got)
         if isinstance(wanted, list | tuple) and isinstance(got, list):
-            return len(got) == len(wanted) and all(map(self._same, got, wanted))
+            return len(got) == len(wanted) and all(map(self._equal, got, wanted))
         wanted = plain(wanted)
         if isinstance(got, Cell) and not isinstance(wanted, str):
             return got.matches(wanted)

@@ -37,13 +37,13 @@ def counterpart(
 
 def pair(candidate: SuiteRun, baseline: SuiteRun) -> Pairing:
     theirs = {case.id: case for case in baseline.cases}
-    if baseline.stopped_after is not None:  # the rest is left out by chance, so it is not missing
+    if baseline.stopped_after is not None:  # the cases after an early stop are not missing
         theirs = {name: theirs[name] for name in baseline.order[: baseline.stopped_after]}
     paired, added, changed = [], [], []
     for case in candidate.cases:
         if (other := theirs.pop(case.id, None)) is None:
             added.append(case.id)
-        elif _same(case, other):
+        elif _is_unchanged(case, other):
             paired.append(case.id)
         else:
             changed.append(case.id)
@@ -112,7 +112,7 @@ def require_enough(pairing: Pairing) -> None:
         )
 
 
-def _same(ours: Case, theirs: Case) -> bool:
+def _is_unchanged(ours: Case, theirs: Case) -> bool:
     one, other = (ours.input, ours.expected), (theirs.input, theirs.expected)
     # Python holds true equal to 1; the same text settles it more cheaply than a digest.
     return one == other and (repr(one) == repr(other) or digest(one) == digest(other))

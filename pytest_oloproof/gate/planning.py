@@ -26,9 +26,9 @@ class Outlook(NamedTuple):
 def outlook(decision: Decision, min_clusters: int, *, with_power: bool = False) -> Outlook | None:
     """None where more cases are not what the rule lacks."""
     found, rule = decision.estimate, decision.rule
-    evidence, interval = found.estimator, found.interval
+    estimator, interval = found.estimator, found.interval
     lacks_cases = all(reason.startswith(_MORE_WOULD_HELP) for reason in decision.reasons)
-    if not lacks_cases or not isinstance(evidence, stats.Evidence):
+    if not lacks_cases or not isinstance(estimator, stats.Evidence):
         return None
     fewest = min_clusters if interval.approximate else 0
 
@@ -44,9 +44,9 @@ def outlook(decision: Decision, min_clusters: int, *, with_power: bool = False) 
     return Outlook(
         "groups" if by_group else "cases",
         interval.units,
-        evidence.units_to_decide(decided, found.confidence),
+        estimator.units_to_decide(decided, found.confidence),
         wrong_side,
-        evidence.units_for_power(passes, found.confidence)
+        estimator.units_for_power(passes, found.confidence)
         if with_power and not wrong_side
         else None,
     )

@@ -108,18 +108,18 @@ class Policy(StrictModel):
 
     _document: Document | None = PrivateAttr(None)
     _is_stored: bool = PrivateAttr(False)
-    _written: list[Rule] = PrivateAttr(default_factory=list)
+    _rules_in_file: list[Rule] = PrivateAttr(default_factory=list)
 
     @field_validator("block_on", "warn_on", mode="before")
     @classmethod
-    def _any_case(cls, states: Any) -> Any:
+    def _in_upper_case(cls, states: Any) -> Any:
         return [str(state).upper() for state in states] if isinstance(states, list) else states
 
     @classmethod
     def load(cls, path: Path) -> Self:
         document = Document.read(path)
         policy = document.validate(cls, unsupported=_OLOPROOF_TOOL_KEYS)
-        policy._document, policy._written = document, policy.rules
+        policy._document, policy._rules_in_file = document, policy.rules
         if both := set(policy.block_on or ()) & set(policy.warn_on):
             raise document.error(("warn_on",), f"{min(both)} is also in `block_on`")
         for position, rule in enumerate(policy.rules):
@@ -154,4 +154,4 @@ class Policy(StrictModel):
     def error(self, rule: Rule, key: str, problem: str) -> ConfigError:
         if self._document is None:
             return ConfigError(problem, key=f"rule {rule.id}")
-        return self._document.error(("rules", self._written.index(rule), key), problem)
+        return self._document.error(("rules", self._rules_in_file.index(rule), key), problem)

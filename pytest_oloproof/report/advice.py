@@ -47,7 +47,7 @@ def advice(decision: Decision, verdict: Verdict) -> str:
     if len(analysis.unanswered()):
         return "Run every case: those that did not run count as missing."
     if reason == "pending_review":
-        waiting = _counted(found.counts.pending, "answer")
+        waiting = _count_of(found.counts.pending, "answer")
         if not found.values.counts().pending:
             return f"Review the baseline: it has {waiting} that a person must rate."
         return f"Rate the {waiting} that a person must judge: {_command(verdict, 'review')}."
@@ -72,7 +72,7 @@ def outlook_text(ahead: Outlook) -> str:
     side = "The estimate is on the wrong side: at" if ahead.wrong_side else "At"
     if ahead.more is None:
         return f"{side} this rate, not even a million {ahead.unit} would make it PASS."
-    more = _counted(ahead.more, f"more {ahead.unit.removesuffix('s')}")
+    more = _count_of(ahead.more, f"more {ahead.unit.removesuffix('s')}")
     effect = "make it FAIL" if ahead.wrong_side else "decide it"
     return f"{side} this rate, about {more} would {effect}."
 
@@ -82,7 +82,7 @@ def _after_failing(decision: Decision, verdict: Verdict) -> str:
     misses = _command(verdict, "inspect", "--failures")
     if rule.kind == "observed_count":
         unit = "group" if found.metric.by_group else "case"
-        return f"Fix the {_counted(failures(found)[0], unit)} that missed: see {misses}."
+        return f"Fix the {_count_of(failures(found)[0], unit)} that missed: see {misses}."
     metric, lower = found.metric, found.interval.lower or 0
     too_high = lower > 0 if rule.kind == "equivalence" else rule.wants_less
     has_cases = metric.is_paired and not metric.by_group  # each with a value of its own
@@ -101,7 +101,7 @@ def _after_failing(decision: Decision, verdict: Verdict) -> str:
 def _about_missing(found: Estimate, verdict: Verdict) -> str:
     if not (missing := found.counts.missing):
         return ""
-    lost = f"{_counted(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
+    lost = f"{_count_of(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
     if not found.values.counts().missing:
         return f"{lost} in the baseline: save a new one with `--oloproof-save FILE`."
     results = verdict.analysis_of(found).suite.results
@@ -116,7 +116,7 @@ def _command(verdict: Verdict, name: str, *options: str) -> str:
     return f"`pytest-oloproof {shlex.join([name, verdict.saved_as or verdict.run.id, *options])}`"
 
 
-def _counted(number: int, noun: str) -> str:
+def _count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -129,22 +129,22 @@ def pairing_text(pairing: Pairing) -> str | None:
     sentences = [f"Left out of the comparison: {'; '.join(left_out)}."] if left_out else []
     if unrun := len(pairing.unanswered):
         sentences.append(
-            f"The baseline is partial: it has no result for {_counted(unrun, 'case')}."
+            f"The baseline is partial: it has no result for {_count_of(unrun, 'case')}."
         )
     owner = "" if pairing.system is None or not sentences else f"For {pairing.system}: "
     return owner + " ".join(sentences) or None
 
 
-def agreement_text(measured: Agreement) -> str:
-    if not measured.rated:
-        return f"The judge {measured.criterion} has not been checked against people."
+def agreement_text(judge: Agreement) -> str:
+    if not judge.rated:
+        return f"The judge {judge.criterion} has not been checked against people."
     bounds = Scale().bounds
     return (
-        f"The judge {measured.criterion} agrees with people on {measured.agreed:,} of "
-        f"{measured.rated:,} {bounds(measured.overall)}. It fails {measured.false_fails:,} of "
-        f"{measured.rated_good:,} rated Good (agreement {bounds(measured.on_good)}) and passes "
-        f"{measured.false_passes:,} of {measured.rated_bad:,} rated Bad (agreement "
-        f"{bounds(measured.on_bad)}): {'validated' if measured.validated else 'not validated'}."
+        f"The judge {judge.criterion} agrees with people on {judge.agreed:,} of "
+        f"{judge.rated:,} {bounds(judge.overall)}. It fails {judge.false_fails:,} of "
+        f"{judge.rated_good:,} rated Good (agreement {bounds(judge.on_good)}) and passes "
+        f"{judge.false_passes:,} of {judge.rated_bad:,} rated Bad (agreement "
+        f"{bounds(judge.on_bad)}): {'validated' if judge.validated else 'not validated'}."
     )
 
 
@@ -170,14 +170,14 @@ def _analysis_remarks(analysis: SuiteAnalysis) -> Iterator[str]:
     name, suite = analysis.suite.title, analysis.suite
     if labels := analysis.table.repeat_labels:
         copies = [case.id for case in suite.cases if case.unit in labels]
-        merged = _counted(len(set(labels.values())), "piece")
+        merged = _count_of(len(set(labels.values())), "piece")
         yield (
             f"{len(copies):,} cases of {suite.name} repeat an input or a whole group "
             f"({listing(copies, most=3)}), so they count as {merged} of evidence. If each is a "
             "separate draw, set `repeats: independent` on the data set or the marker."
         )
     if left_out := int(analysis.deselected.sum()):
-        yield f"{name} is decided without {_counted(left_out, 'case')}, skipped or deselected."
+        yield f"{name} is decided without {_count_of(left_out, 'case')}, skipped or deselected."
     if len(suite.looks) > 1 and suite.stopped_after != 0:
         level = f"{analysis.views[-1].confidence * 100:.4g}%"
         yield f"To allow for its early looks, the intervals of {name} are at {level}."
@@ -194,7 +194,7 @@ def _result_remarks(suite: SuiteRun) -> Iterator[str]:
         saved = (len(suite.cases) - suite.stopped_after) * suite.replicates
         yield (
             f"{suite.title} stopped early, after {suite.stopped_after:,} of {len(suite.cases):,} "
-            f"cases, which saved {_counted(saved, 'call')}."
+            f"cases, which saved {_count_of(saved, 'call')}."
         )
     errors = [result for result in suite.results if result.execution.error is not None]
     if errors:

@@ -59,8 +59,8 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
     }
 
 
-def agreement_data(measured: Agreement) -> dict[str, Any]:
-    return asdict(measured) | {"rated": measured.rated, "agreed": measured.agreed}
+def agreement_data(judge: Agreement) -> dict[str, Any]:
+    return asdict(judge) | {"rated": judge.rated, "agreed": judge.agreed}
 
 
 def listing_summary(verdict: Verdict) -> dict[str, Any]:

@@ -120,6 +120,20 @@ def test_a_metrics_own_table_is_in_the_reports_as_text():
     assert "<th>&lt;b&gt;what&lt;/b&gt;</th>" in formats.rendered("html", found).decode()
 
 
+@pytest.mark.parametrize(
+    ("base", "method", "answer", "problem"),
+    [
+        (SaysYes, "value", 0.5, "0.5 is neither a pass nor a miss"),
+        (Share, "compute", "high", "must be real number"),
+        (Share, "bounds", None, "not iterable"),
+    ],
+)
+def test_a_wrong_kind_of_answer_names_the_metric(base, method, answer, problem):
+    cls = type("Wrong", (base,), {"__module__": "wrong", method: lambda *_: answer})
+    with pytest.raises(OloproofError, match=f"The metric `added` failed .*{problem}"):
+        decided(having(cls, "ppp"), floor(0.3, "added"), registry=registry_of(cls))
+
+
 def test_a_value_outside_the_range_gives_no_verdict():
     with pytest.raises(OloproofError, match=r"`added` failed on c0: .* 500 is outside its range"):
         decided(having(Huge, "ppp"), floor(0.3, "added"))

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
+from urllib.parse import unquote
 
 from pydantic import Field, field_validator
 
@@ -12,7 +13,6 @@ from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.systems.base import SystemOptions, SystemType, base_system
 from pytest_oloproof.credentials import (
     SHORTEST_GUESSED,
-    Secrets,
     expanded,
     is_credential,
     url_secrets,
@@ -22,6 +22,7 @@ from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.model.values import digest
 
 _PUBLIC_HEADERS = ("content-type", "accept", "user-agent")
+_SHORTEST_REMOVED = 6
 
 
 class Http(SystemType):
@@ -39,7 +40,7 @@ class Http(SystemType):
 
     @field_validator("method", mode="before")
     @classmethod
-    def _any_case(cls, method: Any) -> Any:
+    def _in_upper_case(cls, method: Any) -> Any:
         return method.upper() if isinstance(method, str) else method
 
     def build(self, options: SystemOptions, folder: Path) -> System:
@@ -70,7 +71,9 @@ class Http(SystemType):
         # A rotated key is the same system; another tenant or address is not.
         steering = {name: value for name, value in headers.items() if not is_credential(name)}
         system = base_system(options, folder, "http")
-        address = Secrets(url_secrets(url)).hidden(url)
+        address = unquote(url)
+        for secret in url_secrets(url):  # a short one could be any other part of the address
+            address = address.replace(secret, "") if len(secret) >= _SHORTEST_REMOVED else address
         request = digest(address, self.method, self.output_path, self.error_path, steering)
         return replace(
             system,

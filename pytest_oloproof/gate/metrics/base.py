@@ -174,6 +174,8 @@ class MeanMetric(Metric):
         least, most = self.value_range
         if math.isinf(value) or not least <= value <= most:
             raise ValueError(f"{value} is outside its range [{least:g}, {most:g}]")
+        if self.is_pass_fail and value not in (0, 1):
+            raise ValueError(f"{value} is neither a pass nor a miss")
         return float(value)
 
 
@@ -215,12 +217,15 @@ class SetMetric(Metric):
         assert values.observations is not None
         seen = values.observations[values.status == OBSERVED].tolist()
         where = f"on {len(seen):,} observations"
-        estimate = _finite(self._call(self.compute, where, seen)) if seen else None
+        estimate = self._call(lambda: _finite(self.compute(seen)), where) if seen else None
         sound = estimate is not None and values.is_independent() and not values.counts().missing
 
+        def bounds(confidence: float) -> Bounds:
+            lower, upper = map(_finite, self.bounds(seen, confidence))
+            return lower, upper
+
         def interval(confidence: float) -> Interval:
-            ends = self._call(self.bounds, where, seen, confidence) if sound else (None, None)
-            lower, upper = map(_finite, ends)
+            lower, upper = self._call(bounds, where, confidence) if sound else (None, None)
             method = "none" if lower is upper is None else self.type
             return Interval(estimate, lower, upper, method, False, len(seen), None, False)
 
