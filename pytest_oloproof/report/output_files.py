@@ -13,7 +13,13 @@ from pytest_oloproof.files.atomic import is_stream, read_start, write_atomically
 from pytest_oloproof.files.text import read_bytes
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.report import formats
-from pytest_oloproof.store.replacing import holds_run, mark_stale, unmark_stale, why_keep
+from pytest_oloproof.store.replacing import (
+    holds_run,
+    is_partial,
+    mark_stale,
+    unmark_stale,
+    why_keep,
+)
 from pytest_oloproof.store.saved import MARK, saved_text
 
 SAVE = "save"
@@ -70,7 +76,7 @@ class OutputFiles:
             with suppress(OSError, ConfigError):
                 if not is_ours(path, kind):
                     continue
-                if kind == SAVE:
+                if kind == SAVE and not (self._is_shard and is_partial(path)):
                     mark_stale(path)
                 else:
                     os.truncate(path, 0)
@@ -104,7 +110,7 @@ class OutputFiles:
         if verdict.baseline and verdict.exit_code and holds_run(path, verdict.baseline.id):
             # A retry of the job would compare the run with its like, and pass.
             return "the file is its baseline, and the gate blocked it"
-        return why_keep(path, verdict.run, is_shard=self._is_shard)
+        return why_keep(path, verdict.run)
 
     def _write(self, kind: str, text: str) -> None:
         self._require_replaceable(kind)  # again, since a test may have made the file meanwhile

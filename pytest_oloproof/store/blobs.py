@@ -66,6 +66,7 @@ def drop_unused_blobs(connection: sqlite3.Connection) -> None:
     in_slots = {name for (packed,) in lists for name in unpack(packed)}
     connection.execute(
         """DELETE FROM blobs WHERE digest NOT IN (SELECT blob FROM parts)
+        AND digest NOT IN (SELECT blob FROM messages)
         AND digest NOT IN (SELECT value FROM json_each(?))""",
         [compact(list(in_slots))],
     )

@@ -30,7 +30,7 @@ _SCHEMA = (
         run TEXT, suite INTEGER, expires REAL NOT NULL, data BLOB NOT NULL,
         PRIMARY KEY (run, suite))""",
     """CREATE TABLE IF NOT EXISTS messages (
-        run TEXT, suite INTEGER, start INTEGER, expires REAL NOT NULL, data BLOB NOT NULL,
+        run TEXT, suite INTEGER, start INTEGER, expires REAL NOT NULL, blob TEXT NOT NULL,
         PRIMARY KEY (run, suite, start))""",
     # Format 1 kept its cache of calls in these.
     *(

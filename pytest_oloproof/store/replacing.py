@@ -34,7 +34,7 @@ def _has_failed(result: Result) -> bool:
     return result.execution.error is not None or "missing" in statuses
 
 
-def why_keep(path: Path, run: Run, *, is_shard: bool = False) -> str | None:
+def why_keep(path: Path, run: Run) -> str | None:
     """Why the saved run at `path` is a baseline that `run` must not replace, if it is."""
     if not read_start(path):
         return None
@@ -45,7 +45,7 @@ def why_keep(path: Path, run: Run, *, is_shard: bool = False) -> str | None:
     else:
         old_keys, before = {suite.key for suite in old.suites}, Losses.of(old)
     # A baseline must have run half of the cases, so a file that ran no more can only be a shard.
-    if 2 * before.not_run >= before.planned or (is_shard and before.not_run):
+    if 2 * before.not_run >= before.planned:
         return None
     if (keys := {suite.key for suite in run.suites}) < old_keys:
         return f"this run has only {len(keys):,} of its {len(old_keys):,} suites"
@@ -55,6 +55,10 @@ def why_keep(path: Path, run: Run, *, is_shard: bool = False) -> str | None:
             f"{now.not_run:,} did not run"
         )
     return None
+
+
+def is_partial(path: Path) -> bool:
+    return Losses.of(load_saved(path)).not_run > 0
 
 
 def holds_run(path: Path, run_id: str) -> bool:

@@ -155,14 +155,19 @@ class Runs:
         now = (time.time(),)
         with self._database.reading() as connection:
             is_format1 = self._database.read_format(connection) == 1  # which had no messages
-            expired = [
-                table
+            if not any(
+                connection.execute(f"SELECT 1 FROM {table} WHERE expires <= ?", now).fetchone()
                 for table in (("details",) if is_format1 else _EXPIRING_TABLES)
-                if connection.execute(f"SELECT 1 FROM {table} WHERE expires <= ?", now).fetchone()
-            ]
-        for table in expired:
-            # A read-only store must still open. Readers pass over what has expired.
-            with suppress(StoreError), self._database.writing() as connection:
+            ):
+                return
+        # A read-only store must still open. Readers pass over what has expired.
+        with suppress(StoreError), self._database.writing() as connection:
+            connection.execute(
+                """DELETE FROM blobs WHERE digest IN (
+                    SELECT blob FROM messages GROUP BY blob HAVING max(expires) <= ?)""",
+                now,
+            )
+            for table in _EXPIRING_TABLES:
                 connection.execute(f"DELETE FROM {table} WHERE expires <= ?", now)
 
 

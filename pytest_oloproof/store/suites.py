@@ -52,7 +52,7 @@ def write_suite(connection: sqlite3.Connection, address: SuiteAddress, suite: Su
         traces = [each.pop("trace", None) for each in executions]
         for offset, batch in _batches(traces, _TRACES_PER_ROW):
             if any(messages := [each and each.pop("messages", None) for each in batch]):
-                row = *address, start + offset, expires, pack(messages)
+                row = *address, start + offset, expires, blobs.put({"messages": messages})
                 connection.execute("REPLACE INTO messages VALUES (?, ?, ?, ?, ?)", row)
         details += [
             (position, name, judgment.pop("details"))
@@ -161,11 +161,11 @@ class SuiteReader:
     def _read_messages(self, start: int) -> Any:
         with self._database.reading() as connection:
             row = connection.execute(
-                "SELECT data FROM messages WHERE run = ? AND suite = ? AND start = ? "
-                "AND expires > ?",
+                """SELECT data FROM messages JOIN blobs ON digest = blob
+                WHERE run = ? AND suite = ? AND start = ? AND expires > ?""",
                 (*self._address, start, time.time()),
             ).fetchone()
-            return row and unpack(row[0])
+            return row and unpack(row[0])["messages"]
 
 
 class _Deferred:

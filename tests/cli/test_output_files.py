@@ -117,6 +117,12 @@ def test_a_baseline_gives_way_only_to_a_run_that_lost_no_more(
             require_fresh(path)
 
 
+def test_an_earlier_shard_is_emptied_at_the_start_so_that_no_copy_of_it_counts(tmp_path):
+    (path := tmp_path / "1.json").write_text(saved_text(run("ppp-")))
+    OutputFiles({"save": str(path)}, is_shard=True).withdraw()
+    assert path.read_text() == ""
+
+
 def test_an_outage_replaces_no_baseline_through_pytest_or_the_command(workspace):
     workspace.suite("pppp")
     workspace.policy(at_most(0))
