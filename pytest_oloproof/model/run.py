@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.criterion import Criterion as Criterion
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.trace import Trace
 

@@ -19,10 +19,10 @@ def cache_counts(run: Run) -> dict[str, dict[str, int]]:
 
 def usage_lines(run: Run) -> list[str]:
     """The summary's lines on spending and reuse, less those that have nothing to say."""
-    return list(filter(None, [spend_text(run), _requests_text(run), cache_text(run)]))
+    return list(filter(None, [_spend_text(run), _requests_text(run), _cache_text(run)]))
 
 
-def spend_text(run: Run) -> str | None:
+def _spend_text(run: Run) -> str | None:
     spend = run.spend
     if not spend.tokens and not spend.usd:
         return None
@@ -38,9 +38,9 @@ def _requests_text(run: Run) -> str | None:
     return f"Model requests: {replayed:,} replayed, {sent:,} sent" if replayed or sent else None
 
 
-def cache_text(run: Run) -> str:
+def _cache_text(run: Run) -> str | None:
     counts = cache_counts(run)
     del counts["requests"]  # they have a line of their own
     if not any(each["hit"] for each in counts.values()):
-        return ""
+        return None
     return "Cache: " + "; ".join(f"{k} {n['hit']} hit/{n['miss']} miss" for k, n in counts.items())
