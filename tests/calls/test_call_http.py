@@ -7,7 +7,7 @@ import fake_service as fake
 import pytest
 from fake_models import Say, anthropic, gemini, openai_chat, openai_responses
 from harness import at_most, floor
-from test_call_callables import executions, saying
+from test_callables import executions, saying
 
 from pytest_oloproof.calls.http import Endpoint, HttpSystem
 from pytest_oloproof.errors import CallFailed

@@ -8,7 +8,6 @@ import fake_service as fake
 import pytest
 from fake_models import Say, answer_as_model
 from harness import at_most, floor
-from test_call_callables import executions, saying
 
 from pytest_oloproof import Case, RubricJudge
 from pytest_oloproof.calls.failures import Unreadable
@@ -25,11 +24,15 @@ def completion(text, finish_reason="stop"):
     return {"choices": [choice], "usage": {"prompt_tokens": 30, "completion_tokens": 7}}
 
 
-def judgments(workspace):
+def results(workspace):
     project = Project(workspace.path)
     [suite] = project.find("latest").suites
     project.close()
-    return {result.case_id: result.judgments["polite"] for result in suite.results}
+    return suite.results
+
+
+def judgments(workspace):
+    return {result.case_id: result.judgments["polite"] for result in results(workspace)}
 
 
 def declared(url, **options):
@@ -203,7 +206,8 @@ def test_verdicts_are_concurrent_replayed_and_missing_when_unreadable_twice(work
         return len(service.take())
 
     service.answer = answer
-    workspace.suite(saying(*replies), evaluators=[declared(service.url, field="label")])
+    cases = [{"id": word, "input": {"say": word}} for word in replies]
+    workspace.suite(cases, evaluators=[declared(service.url, field="label")])
     workspace.policy(floor(0.1, "polite"))
 
     first = workspace.gate()
@@ -220,9 +224,7 @@ def test_verdicts_are_concurrent_replayed_and_missing_when_unreadable_twice(work
     assert (asked(), judgments(workspace)) == (0, found)
 
     for change in {"rubric_text": "Be brief."}, {"base_url": f"{service.url}/other"}:
-        workspace.suite(
-            saying(*replies), evaluators=[declared(service.url, field="label") | change]
-        )
+        workspace.suite(cases, evaluators=[declared(service.url, field="label") | change])
         workspace.gate()
         assert asked() == 7
 
@@ -244,7 +246,8 @@ def test_a_real_model_as_system_and_as_judge(workspace):
 
     first = workspace.gate(timeout=1800)
 
-    outputs, verdicts = executions(workspace), judgments(workspace)
+    outputs = {result.case_id: result.execution for result in results(workspace)}
+    verdicts = judgments(workspace)
     for name, execution in outputs.items():
         print(execution, verdicts[name], sep="\n")
     assert first.report["complete"]
