@@ -1,7 +1,7 @@
 """Sorting a test's fixtures into its evaluators, and those that may shape the system's calls."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from pytest_oloproof.reuse.fingerprint import is_library
 
 EVALUATOR_ATTRIBUTE = "oloproof_evaluator"
 _PATCHING = {"patch", "MonkeyPatch", "setattr", "environ"}
+# Plugins whose autouse fixtures are known to do nothing without a mark, or `--block-network`.
+_IDLE_UNTIL_MARKED = ("pytest_recording.", "pytest_vcr")
 _HARMLESS_MARKS = {
     *("oloproof", "parametrize", "skip", "skipif", "xfail", "filterwarnings"),
     *("xdist_group", "asyncio", "anyio", "timeout", "flaky"),
@@ -29,17 +31,26 @@ class CallFixtures:
     modules: Mapping[str, list[Path]]  # of the project's own
     per_case: tuple[str, ...]  # function-scoped, of the project or of other plugins
     of_plugins: tuple[str, ...]  # those of `per_case` that other plugins define
+    idle: tuple[str, ...]  # those of `of_plugins` that do nothing on an unmarked item
     requested: tuple[str, ...]  # function-scoped ones that the test asks for by name
     parameters: tuple[str, ...] = ()  # of the test, where a fixture depends on them
 
-    def never_outrun(self, items: Iterable[pytest.Item]) -> list[str]:
-        """What not even `concurrency` overrides. A plugin's autouse fixture waits for its mark."""
+    def never_outrun(self, items: Sequence[pytest.Item]) -> list[str]:
+        """What not even `concurrency` overrides: a plugin's fixture that the test has asked for."""
         marks = (mark.name for item in items for mark in item.iter_markers())
-        is_marked = bool(self.of_plugins) and not _HARMLESS_MARKS.issuperset(marks)
-        at_work = (name for name in self.of_plugins if is_marked or name in self.requested)
+        asked = bool(self.of_plugins) and (
+            items[0].config.getoption("block_network", False)
+            or not _HARMLESS_MARKS.issuperset(marks)
+        )
+        at_work = (name for name in self.of_plugins if asked or name in self.requested)
         return [*at_work, *self.parameters]
 
-    def of_each_body(self, items: Iterable[pytest.Item]) -> list[str]:
+    def of_each_call(self, items: Sequence[pytest.Item]) -> list[str]:
+        """What keeps a system from being called ahead by default."""
+        busy = (name for name in self.per_case if name not in self.idle)
+        return list(dict.fromkeys([*busy, *self.never_outrun(items)]))
+
+    def of_each_body(self, items: Sequence[pytest.Item]) -> list[str]:
         """What keeps a test's bodies from running side by side."""
         own = (name for name in self.per_case if name not in self.of_plugins)
         return list(dict.fromkeys([*own, *self.requested, *self.never_outrun(items)]))
@@ -82,6 +93,11 @@ def call_fixtures(graph: FixtureGraph, named: Iterable[str] = ()) -> CallFixture
         modules=own,
         per_case=tuple(per_case),
         of_plugins=tuple(name for name in per_case if name not in own and name not in of_pytest),
+        idle=tuple(
+            name
+            for name in per_case
+            if in_force[name].func.__module__.startswith(_IDLE_UNTIL_MARKED)
+        ),
         requested=tuple(name for name in each_time if name in asked_for),
     )
 

@@ -109,8 +109,9 @@ class ExitGuard:
         raise SystemExit(error.exit_code) from None
 
     def _end(self) -> None:
-        config, has_options = self._config, hasattr(self._config.option, "oloproof_policy")
-        options = config.option if has_options else config.known_args_namespace
+        config = self._config
+        is_parsed = hasattr(config.option, "file_or_dir")
+        options = config.option if is_parsed else config.known_args_namespace
         should_decide = not (is_dry(options) or hasattr(config, "workerinput"))
         if should_decide and EXIT_STATUS not in config.stash:
             from pytest_oloproof.plugin.publishing import refuse_to_start

@@ -181,7 +181,7 @@ def _may_call_ahead(
     elif runner.concurrency_is_set:
         in_the_way = fixtures.never_outrun(items)
     else:
-        in_the_way = list(fixtures.per_case)
+        in_the_way = fixtures.of_each_call(items)
     if in_the_way and (makes_calls or runner.judges):
         may_override = system and not fixtures.never_outrun(items)
         calls.notes.append(

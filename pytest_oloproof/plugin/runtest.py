@@ -89,7 +89,6 @@ class CaseHooks:
         __tracebackhide__ = True
         if (run := item.stash.get(CASE_RUN, None)) is None:
             return (yield)
-        self._enter_suite(run)
         try:
             return (yield)
         except OloproofError as reason:
@@ -107,6 +106,7 @@ class CaseHooks:
     def pytest_runtest_setup_first(self, item: pytest.Item) -> None:
         if (run := item.stash.get(CASE_RUN, None)) is None:
             return
+        self._enter_suite(run)
         if not self._is_needed(run):
             raise _NotRun(_NOT_NEEDED)
         if not isinstance(item, pytest.Function):

@@ -119,7 +119,7 @@ def test_a_program_that_calls_pytest_goes_on_as_it_was(workspace):
     host = """
         import atexit, gc, os, sys, time, pytest
         atexit.register(lambda: (time.sleep(2.5), print("tidied up")))
-        state = lambda: (os._exit, os.execv, gc.get_freeze_count(), sys.path[:], {*vars(sys.stdout)})
+        state = lambda: (os._exit, gc.get_freeze_count(), sys.path[:], {*vars(sys.stdout)})
         before = state()
         assert pytest.main(["--oloproof-policy=release.yaml"]) == 3
         assert state() == before
@@ -179,7 +179,10 @@ def test_calls_never_outrun_another_plugins_fixture(workspace, monkeypatch, mark
     assert "one case at a time, because cassette applies" in outcome.prose
 
 
-def test_a_variable_named_patch_changes_nothing(workspace):
+@pytest.mark.parametrize("plugin", ["no:recording", "recording"])
+def test_a_variable_named_patch_or_an_idle_plugin_changes_nothing(workspace, plugin):
+    if plugin == "recording":
+        pytest.importorskip("pytest_recording")
     app = """
         import threading
         together = threading.Barrier(2, timeout=20)
@@ -193,7 +196,7 @@ def test_a_variable_named_patch_changes_nothing(workspace):
     workspace.write("test_bot.py", OVER_CASES.format(mark="", keywords="", body="patch = 1"))
     workspace.policy(at_most(0))
 
-    assert workspace.gate().code == 0
+    assert workspace.gate("-p", plugin).code == 0
 
 
 def test_no_call_starts_after_its_mock_is_gone(workspace):

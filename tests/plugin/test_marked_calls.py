@@ -79,8 +79,8 @@ SPENDERS = {
         report_usage(cost_usd=0.4)
     """,
     "bodies side by side": """
-    @pytest.mark.oloproof(dataset="cases.jsonl", criterion="right", budget={"model_calls": 3}, concurrency=4)
-    def test_bot():
+    @pytest.mark.oloproof(dataset="cases.jsonl", budget={"model_calls": 3}, concurrency=4)
+    def test_right():
         report_usage(cost_usd=0.4)
     """,
     "output fixture": """
