@@ -1,6 +1,7 @@
 """What one interval costs, from arrays to bounds. Timings are shown and never judged."""
 
 import math
+import time
 import timeit
 from functools import partial
 
@@ -34,9 +35,12 @@ def calls(cases):
 
 def report(quick):
     if not quick:
-        heading("Milliseconds for one interval, best of 5", "Cases", *(f"{n:,}" for n in SIZES))
+        heading("CPU milliseconds for one interval, best of 7", "Cases", *(f"{n:,}" for n in SIZES))
         columns = [calls(cases) for cases in SIZES]
         for name in columns[0]:
-            seconds = [min(timeit.repeat(column[name], number=1, repeat=5)) for column in columns]
+            seconds = [
+                min(timeit.repeat(column[name], timer=time.process_time, number=1, repeat=7))
+                for column in columns
+            ]
             row(name, *(f"{1000 * each:.1f}" for each in seconds))
     return []
