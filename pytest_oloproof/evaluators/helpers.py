@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pytest_oloproof.evaluators.assertions import checks_in
@@ -68,7 +68,7 @@ def assertion_digests(test: Callable[..., Any]) -> dict[str, str]:
     """The same for a test body that calls the system itself: only its checks are followed."""
     reach, function = _Reach(None), inspect.unwrap(getattr(test, "__func__", test))
     if isinstance(function, FunctionType):
-        for module, node in _source_of(function.__code__):
+        for module, node in _source_of(function):
             reach.follow_uses(module, node, function.__code__.co_freevars, checks_in(node))
     return reach.digests()
 
@@ -83,8 +83,8 @@ class _Reach:
         self._described: dict[int, object] = {}  # holds each object, so that no id is used twice
         self._read = functools.cache(read_module)
         self._system = inspect.unwrap(system) if isinstance(system, FunctionType) else system
-        code = getattr(self._system, "__code__", None)
-        self._system_nodes = [node for _, node in _source_of(code)] if code else []
+        is_function = isinstance(self._system, FunctionType)
+        self._system_nodes = [node for _, node in _source_of(self._system)] if is_function else []
 
     def digests(self) -> dict[str, str]:
         while self._waiting:
@@ -141,7 +141,7 @@ class _Reach:
         code = function.__code__
         if wrapped := getattr(function, "__wrapped__", None):
             self.describe(wrapped, is_subject=is_subject)
-        sources = _source_of(code)
+        sources = _source_of(function)
         for module, node in sources:
             bare = _undecorated(node)  # a decorator's effect is in the wrapper that it returned
             if wrapped or not is_subject:
@@ -150,12 +150,19 @@ class _Reach:
             for owner in module.statements.get(code.co_qualname.partition(".")[0], ()):
                 if isinstance(owner, ast.ClassDef):
                     self._follow_members(module, owner, bare)
-        if not sources:
-            return
         captured = {}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the cell is still empty
                 captured[name] = cell.cell_contents
+        if not sources:  # a library's wrapper, which may hold a function of the project's
+            self.describe(
+                [
+                    each
+                    for each in captured.values()
+                    if isinstance(each, FunctionType) and each is not wrapped
+                ]
+            )
+            return
         if "<locals>" in code.co_qualname or code.co_name == "<lambda>":
             captured["defaults"] = [function.__defaults__, function.__kwdefaults__]
         for name, value in captured.items():
@@ -272,14 +279,22 @@ def _is_own(file: str) -> bool:
 
 
 def _file_of(cls: type) -> str:
-    return getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    """Its methods know best, since one name such as `conftest` can stand for several modules."""
+    methods = (each for each in vars(cls).values() if isinstance(each, FunctionType))
+    scopes = [
+        each.__globals__ for each in methods if each.__globals__.get("__name__") == cls.__module__
+    ]
+    scope = scopes[0] if scopes else getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    return scope.get("__file__") or ""
 
 
-def _source_of(code: CodeType) -> list[tuple[Module, Function]]:
-    """The project's functions that start on this code's line. Several lambdas may."""
-    if not _is_own(code.co_filename):
+def _source_of(function: Any) -> list[tuple[Module, Function]]:
+    """The project's functions that start on this one's line. Several lambdas may."""
+    # Not `co_filename`: in a copied project, pytest's cached bytecode still names the original.
+    code, file = function.__code__, function.__globals__.get("__file__") or ""
+    if not _is_own(file):
         return []
-    module = read_module(Path(code.co_filename).absolute())
+    module = read_module(Path(file).absolute())
     nodes = module.by_line.get(code.co_firstlineno, [])
     return [
         (module, node)

@@ -97,6 +97,11 @@ PROJECTS = {
             @lenient
             def answer(q): return 'SYSTEM'""",
     },
+    "a library's wrapper": {
+        "e": "import contextlib\n"
+        + FINE
+        + "ok = contextlib.contextmanager(fine)\ndel ok.__wrapped__"
+    },
     "a cached helper": {"e": "import functools\n@functools.cache\n" + FINE + CALL},
     "an object's method": {
         "e": "class G:\n  def fine(self, o): return KNOB\ng = G()\ndef ok(o): return g.fine(o)"
@@ -216,6 +221,24 @@ def test_a_fixture_is_a_helper(digests_of):
 def test_a_file_that_cannot_be_parsed_counts_by_its_bytes(digests_of):
     files = {"e": "def ok(o):\n  import h\n  return h.fine(o)", "h": "def fine(KNOB"}
     assert digests_of(files) != digests_of(files, knob="2")
+
+
+def test_a_copied_project_is_read_where_it_is_now(digests_of, tmp_path):
+    write(tmp_path, files := PROJECTS["a constant"])
+
+    def find(ok):
+        ok.__code__ = ok.__code__.replace(co_filename=str(tmp_path / "e.py"))
+        return helper_digests(ok)
+
+    assert digests_of(files, find) != digests_of(files, find, knob="2")
+
+
+def test_a_class_is_found_after_its_module_has_lost_its_name(digests_of):
+    def find(ok):
+        del sys.modules["e"]
+        return helper_digests(ok)
+
+    assert "h.Base" in digests_of(PROJECTS["a base class"], find)
 
 
 def test_another_process_gets_the_same_digests(digests_of, tmp_path):
