@@ -63,7 +63,7 @@ def cases_for_power(rule, method):
     return next(n for n in range(crossing - 10, crossing + 1) if power(rule, method, n) >= 0.8)
 
 
-def planned(rule):
+def plan_suites(rule):
     pilot = evidence(round(100 * rule.fixed), round(100 * rule.broken), 100, "dirichlet")
     return pilot.units_for_power(rule.passes)
 
@@ -99,7 +99,7 @@ def main():
     over_target = False
     for rule in RULES:
         betting, dirichlet = (cases_for_power(rule, method) for method in ("betting", "dirichlet"))
-        print(f"| {rule.name} | {betting} | {dirichlet} | {rule.target} | {planned(rule)} |")
+        print(f"| {rule.name} | {betting} | {dirichlet} | {rule.target} | {plan_suites(rule)} |")
         over_target |= dirichlet > rule.target
     if arguments.plot:
         plot(arguments.plot)

@@ -21,8 +21,9 @@ from pathlib import Path
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import Verdict, decide
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import PASSED, Judgment
-from pytest_oloproof.model.run import Criterion, Execution, Result, Run, SuiteRun
+from pytest_oloproof.model.run import Execution, Result, Run, SuiteRun
 from pytest_oloproof.running.stopping import EarlyStop, with_looks
 
 CASES, FLOOR = 2000, 0.80

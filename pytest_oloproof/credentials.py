@@ -80,7 +80,7 @@ def variables_in(template: str) -> list[str]:
     return _VARIABLE.findall(template)
 
 
-def expanded(template: str, key: str, spelt: Callable[[str], str] = str.strip) -> str:
+def expand_variables(template: str, key: str, spelt: Callable[[str], str] = str.strip) -> str:
     """The template with each `${NAME}` taken from the environment."""
     for name in variables_in(template):
         if not os.environ.get(name):

@@ -37,7 +37,7 @@ def verdict_of(
         problem = "this is the run itself, which shows nothing; `latest~1` is the one before"
         raise ConfigError(problem, key="baseline")
     if baseline and run.suites:
-        baseline = comparable(baseline, run.suites, policy, project.folder, registry)
+        baseline = align_baseline(baseline, run.suites, policy, project.folder, registry)
     suites = (*run.suites, *(baseline.suites if baseline else ()))
     return decide(run, policy, baseline, project.ratings(suites), registry)
 
@@ -61,7 +61,7 @@ def own_baseline(project: Project, run: Run) -> Run | None:
     )
 
 
-def comparable(
+def align_baseline(
     baseline: Run,
     suites: Sequence[SuiteRun],
     policy: Policy,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_oloproof import ExactMatch
-from pytest_oloproof.deciding import comparable
+from pytest_oloproof.deciding import align_baseline
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import decide
 from pytest_oloproof.model.case import Case
@@ -73,7 +73,7 @@ def verdict(candidate, *rules, baseline=None, **keys):
     candidate = candidate if isinstance(candidate, Run) else run(candidate)
     if baseline is not None:
         baseline = baseline if isinstance(baseline, Run) else run(baseline, name="run_old")
-        baseline = comparable(baseline, candidate.suites, policy, Path())
+        baseline = align_baseline(baseline, candidate.suites, policy, Path())
     return decide(candidate, policy, baseline, {})
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from pytest_oloproof.cli.output import SECRETS, show, show_json
 from pytest_oloproof.deciding import own_baseline, verdict_as_run, verdict_of
 from pytest_oloproof.errors import ConfigError, shown_path
-from pytest_oloproof.gate.planning import Outlook, outlook
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.rules import Decision
+from pytest_oloproof.gate.sample_size import SampleSize, needed_sample_size
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import Run
 from pytest_oloproof.report import numbers, terminal
@@ -54,7 +54,7 @@ def compare(options: argparse.Namespace) -> int:
 def plan(options: argparse.Namespace) -> int:
     verdict = _decide([options.named_run or options.run], options)
     plans = [
-        (each, outlook(each, verdict.policy.min_clusters, with_power=True))
+        (each, needed_sample_size(each, verdict.policy.min_clusters, with_power=True))
         for each in verdict.decisions
         if not each.decided
     ]
@@ -125,12 +125,12 @@ def _load_policy(project: Project, run: Run, options: argparse.Namespace) -> Pol
     return Policy.load(path) if options.policy or path.is_file() else Policy.of(run.policy)
 
 
-def _plan_data(decision: Decision, ahead: Outlook | None, verdict: Verdict) -> dict[str, Any]:
+def _plan_data(decision: Decision, ahead: SampleSize | None, verdict: Verdict) -> dict[str, Any]:
     about = {"rule": decision.rule.id, "state": decision.state, "advice": advice(decision, verdict)}
     return about | (ahead._asdict() | {"more": ahead.more} if ahead else {})
 
 
-def _plan_lines(decision: Decision, ahead: Outlook | None, verdict: Verdict) -> Iterator[Line]:
+def _plan_lines(decision: Decision, ahead: SampleSize | None, verdict: Verdict) -> Iterator[Line]:
     rule, found = decision.rule, decision.estimate
     yield Line(f"{rule.id}  {rule.metric}  {decision.state}", "bold")
     yield Line(f"  {numbers.figure_and_bounds(found)}; needs {numbers.requirement(rule, found)}")

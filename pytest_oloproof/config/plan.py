@@ -16,7 +16,7 @@ from pytest_oloproof.model.run import SuiteRun
 from pytest_oloproof.model.values import plain
 
 
-def planned(suites: Iterable[Suite], folder: Path) -> dict[str, SuiteRun]:
+def plan_suites(suites: Iterable[Suite], folder: Path) -> dict[str, SuiteRun]:
     """By name. Tests of one module that give the same name pool their cases."""
     pools: dict[str, list[Suite]] = defaultdict(list)
     for suite in suites:

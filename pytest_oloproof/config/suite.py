@@ -8,7 +8,7 @@ from typing import Literal
 
 from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.options import SuiteOptions
-from pytest_oloproof.datasets.loading import DatasetSpec
+from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.errors import NOT_OURS, ConfigError, listing, suggestion
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.files.document import Document, Location

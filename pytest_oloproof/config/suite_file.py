@@ -8,8 +8,9 @@ from pydantic import Field
 
 from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.config.suite import Suite, locate_errors
-from pytest_oloproof.config.system_spec import described_system
-from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
+from pytest_oloproof.config.system_spec import load_system
+from pytest_oloproof.datasets.columns import DatasetSpec
+from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.errors import NOT_OURS, ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.files.document import Document
@@ -65,7 +66,7 @@ def load_suite_file(
         declaration=document,
         cases=cases,
         dataset=file.dataset,
-        system=described_system(document, registry),
+        system=load_system(document, registry),
         evaluators=evaluators,
         options=file,
         registry=registry,

@@ -10,7 +10,7 @@ from pytest_oloproof.registry import Registry
 _OLOPROOF_TOOL_KEYS = ("records", "rag", "simulated_user")
 
 
-def described_system(declaration: Document, registry: Registry) -> System:
+def load_system(declaration: Document, registry: Registry) -> System:
     options, system_type = _read_system(declaration, registry)
     with locate_errors(declaration, "system"):
         return system_type.build(options, declaration.path.parent)

@@ -15,8 +15,6 @@ from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import column_key, digest, plain
 
-__all__ = ["DatasetSpec", "identified", "load_dataset", "read_cases"]
-
 _OPENS_JSON: Final = re.compile(r"\s*[{\[]")
 
 
@@ -42,10 +40,10 @@ def read_cases(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
         _require_mapped(
             spec, {column for columns in roles_by_columns for column in columns}, sheet.path
         )
-    return identified(cases, sheet.path)
+    return assign_ids(cases, sheet.path)
 
 
-def identified(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
+def assign_ids(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:
     """The cases, each with an id of its own. Ids and group ids become text."""
     result: list[Case] = []
     written: dict[str, Case] = {}

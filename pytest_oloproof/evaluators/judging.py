@@ -21,13 +21,15 @@ _NO_OUTPUT = "the system gave no output"
 
 
 def judge(evaluator: Evaluator, case: Case, execution: Execution) -> Judgment:
-    if (settled := foregone(evaluator, case, execution)) is not None:
+    if (settled := judgment_without_asking(evaluator, case, execution)) is not None:
         return settled
     value = pick(execution.output, evaluator.field)
     return guarded(lambda: evaluator.judge(case, value), evaluator.score_range)
 
 
-def foregone(evaluator: Evaluator, case: Case, execution: Execution) -> Judgment | None:
+def judgment_without_asking(
+    evaluator: Evaluator, case: Case, execution: Execution
+) -> Judgment | None:
     """The judgment, where there is nothing to ask the evaluator."""
     if evaluator.on_missing_expected == "exclude" and evaluator.lacks_expected(case):
         return _EXCLUDED

@@ -48,6 +48,16 @@ class LabelFormat:
         return text.casefold() if self.casefold else text
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CalibrationVerdict:
+    """What a model judge said of one labelled example from its `calibration` file."""
+
+    example: str  # a digest of its input and output
+    group: str  # a digest of its input: examples that share one are not independent
+    good: bool  # the label
+    judge_passed: bool | None = None  # None: the judge gave no verdict
+
+
 @dataclass(frozen=True, slots=True)
 class Criterion:
     """One evaluator of a suite, under the name that rules and ratings know it by."""
@@ -63,6 +73,7 @@ class Criterion:
     labels: LabelFormat | None = None  # set where it reads outputs as a classifier's labels
     details_view: DetailsView = "data"
     instructions: str = ""  # for a person who rates outputs without seeing the judgments
+    calibration: tuple[CalibrationVerdict, ...] = ()
     # Digests of the project's code that a user's evaluator calls, by name. None: not recorded.
     helpers: Mapping[str, str] | None = field(default_factory=dict)
 

@@ -73,6 +73,7 @@ class SuiteRun:
     metrics: tuple[Mapping[str, Any], ...] = ()
     slices: tuple[str, ...] = ()
     datasets: tuple[Mapping[str, Any], ...] = ()
+    other_sources: tuple[str, ...] = ()  # the further test modules of a suite that spans several
     retention_days: float = 7  # of judgments' details and requests' messages
     system: str | None = None  # its name and version
     system_name: str | None = None  # set where the run holds this suite once for each system

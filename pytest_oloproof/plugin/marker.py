@@ -12,10 +12,11 @@ from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.importing import importable_name, modules_of
 from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.config.suite import Suite, locate_errors
-from pytest_oloproof.config.system_spec import described_system
+from pytest_oloproof.config.system_spec import load_system
 from pytest_oloproof.config.systems.base import SystemOptions
 from pytest_oloproof.config.systems.function import callable_system
-from pytest_oloproof.datasets.loading import DatasetSpec, identified, load_dataset
+from pytest_oloproof.datasets.columns import DatasetSpec
+from pytest_oloproof.datasets.loading import assign_ids, load_dataset
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import BodyEvaluator
@@ -66,7 +67,7 @@ def declared_suite(metafunc: pytest.Metafunc) -> Suite:
     return Suite(
         name=name,
         declaration=declaration,
-        cases=identified(cases, declaration.path),
+        cases=assign_ids(cases, declaration.path),
         dataset=marker.dataset,
         system=system,
         evaluators=evaluators,
@@ -98,7 +99,7 @@ def _given_cases(marker: Marker, declaration: Document) -> Sequence[Case]:
     cases = list(marker.cases) if hasattr(marker.cases, "__iter__") else []
     if not cases or not all(isinstance(case, Case) for case in cases):
         raise ConfigError("must be a list of one or more `Case(...)`", key="cases")
-    return identified(cases, declaration.path)
+    return assign_ids(cases, declaration.path)
 
 
 def _takes_cases(metafunc: pytest.Metafunc) -> bool:
@@ -186,7 +187,7 @@ def _system(
     if hasattr(metafunc.function, "patchings"):
         raise ConfigError("is called before `@patch` on the test applies; patch in a fixture")
     if isinstance(given, dict):
-        return described_system(declaration, registry)
+        return load_system(declaration, registry)
     if not callable(given):
         raise ConfigError("must be a callable, or a dict like a suite file's `system`")
     if (name := importable_name(given)) and (modules := modules_of(given)):

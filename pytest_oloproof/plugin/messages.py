@@ -54,6 +54,6 @@ class Closing:
 
     @classmethod
     def read(cls, text: str) -> Self:
-        planned, spend, notes, error = json.loads(text)
-        suites = [codec.suite_from(header, cases) for header, cases in planned]
+        rows, spend, notes, error = json.loads(text)
+        suites = [codec.suite_from(header, cases) for header, cases in rows]
         return cls(suites, codec.spend_from(spend), notes, error and tuple(error))

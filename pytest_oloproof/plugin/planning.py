@@ -7,8 +7,8 @@ from itertools import chain
 
 import pytest
 
-from pytest_oloproof.config.plan import planned
-from pytest_oloproof.deciding import comparable
+from pytest_oloproof.config.plan import plan_suites
+from pytest_oloproof.deciding import align_baseline
 from pytest_oloproof.errors import listing
 from pytest_oloproof.gate.binding import BoundRule, UnknownSuiteError, bind
 from pytest_oloproof.gate.pairing import counterpart, pair
@@ -55,10 +55,10 @@ def plan_session(
 ) -> SessionPlan:
     """Checks the policy against the suites, then selects and orders the items in place."""
     policy, project = settings.policy, settings.project
-    suites = planned((runner.suite for runner in fixtures), project.folder)
+    suites = plan_suites((runner.suite for runner in fixtures), project.folder)
     whole = list(suites.values())
     rules = _bind_rules(settings, whole)
-    baseline = settings.baseline and comparable(
+    baseline = settings.baseline and align_baseline(
         settings.baseline, whole, policy, project.folder, settings.registry
     )
     ratings = project.ratings([*whole, *(baseline.suites if baseline else ())])

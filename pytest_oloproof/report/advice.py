@@ -8,8 +8,8 @@ from pytest_oloproof.gate.agreement import Agreement
 from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.pairing import Pairing
-from pytest_oloproof.gate.planning import Outlook, outlook
 from pytest_oloproof.gate.rules import Decision, failures
+from pytest_oloproof.gate.sample_size import SampleSize, needed_sample_size
 from pytest_oloproof.gate.scale import Scale
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import SuiteRun
@@ -58,7 +58,7 @@ def advice(decision: Decision, verdict: Verdict) -> str:
         return f"{lost} Or say how many may be left out, with `max_missing_fraction` on the rule."
     if found.metric.is_pass_fail and (rule.min == 1 or rule.max == 0):
         return "No sample can prove a perfect rate; use `kind: observed_count` to allow no failure."
-    if ahead := outlook(decision, verdict.policy.min_clusters):
+    if ahead := needed_sample_size(decision, verdict.policy.min_clusters):
         copies = "" if found.values.repeats is None else "Copies of an input do not count."
         return " ".join(filter(None, [outlook_text(ahead), copies, lost]))
     if reason == "interval_unavailable" and found.interval.method == "none":
@@ -68,7 +68,7 @@ def advice(decision: Decision, verdict: Verdict) -> str:
     return lost or "Add more cases."
 
 
-def outlook_text(ahead: Outlook) -> str:
+def outlook_text(ahead: SampleSize) -> str:
     side = "The estimate is on the wrong side: at" if ahead.wrong_side else "At"
     if ahead.more is None:
         return f"{side} this rate, not even a million {ahead.unit} would make it PASS."

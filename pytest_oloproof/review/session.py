@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_oloproof.credentials import REDACTED
+from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.editing import update_cases
-from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
+from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.deciding import verdict_as_run
 from pytest_oloproof.errors import ConfigError, listing, suggestion
 from pytest_oloproof.gate.verdict import Verdict

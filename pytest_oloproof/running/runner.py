@@ -20,7 +20,12 @@ from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.errors import CallFailed, RunStopped
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import BodyEvaluator, is_run_by_pytest
-from pytest_oloproof.evaluators.judging import foregone, judge, validate_judgment, without_output
+from pytest_oloproof.evaluators.judging import (
+    judge,
+    judgment_without_asking,
+    validate_judgment,
+    without_output,
+)
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import Execution, Origin, Result
@@ -292,7 +297,7 @@ class SuiteRunner:
                         pick(execution.output, each.field),
                     )
                     for name, each in self.judges.items()
-                    if foregone(each, run.case, execution) is None
+                    if judgment_without_asking(each, run.case, execution) is None
                 }
                 for call in run.judge_calls.values():
                     self._judge_scheduler.submit(call)

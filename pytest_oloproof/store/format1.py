@@ -12,7 +12,7 @@ from pytest_oloproof.model.run import UNIDENTIFIED_ANSWER
 from pytest_oloproof.model.values import pick
 from pytest_oloproof.store.records import Record
 
-Row = Sequence[Any]
+Format1Row = Sequence[Any]
 
 _CASE = "id", "group_id", "input", "expected", "metadata"
 _RESULT = "case_id", "replicate", "judgments", "origin", "cached_judgments", "execution"
@@ -24,7 +24,9 @@ def upgrade_run(header: Record) -> Record:
     return header | {"spend": _name_fields(("calls", "tokens", "usd"), header["spend"])}
 
 
-def upgrade_suite(header: Record, cases: Iterable[Row], results: Iterable[Row]) -> Record:
+def upgrade_suite(
+    header: Record, cases: Iterable[Format1Row], results: Iterable[Format1Row]
+) -> Record:
     records = list(map(_upgrade_result, results))
     with_tables = {
         name
@@ -40,7 +42,7 @@ def upgrade_suite(header: Record, cases: Iterable[Row], results: Iterable[Row]) 
     }
 
 
-def _upgrade_result(row: Row) -> Record:
+def _upgrade_result(row: Format1Row) -> Record:
     result = _name_fields(_RESULT, row)
     result["execution"] = _name_fields(_EXECUTION, result["execution"])
     result["judgments"] = {
@@ -51,7 +53,7 @@ def _upgrade_result(row: Row) -> Record:
     return result
 
 
-def _upgrade_judgment(row: Row) -> Record:
+def _upgrade_judgment(row: Format1Row) -> Record:
     judgment = _name_fields(_JUDGMENT, row)
     explanation, is_missing = judgment["explanation"], judgment["status"] == "missing"
     if explanation.startswith("The ground truth fails to run:"):
@@ -92,5 +94,5 @@ def _truth_location(definition: Record) -> Record | None:
     return {"output_path": field, "expected_path": path, "whole_if": whole_if}
 
 
-def _name_fields(names: Sequence[str], row: Row) -> Record:
+def _name_fields(names: Sequence[str], row: Format1Row) -> Record:
     return dict(zip(names, row, strict=False))

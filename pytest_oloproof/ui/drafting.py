@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from pytest_oloproof.calls.failures import as_output, format_error
 from pytest_oloproof.calls.loop import run_sync
 from pytest_oloproof.config.suite_file import SuiteFile
-from pytest_oloproof.config.system_spec import described_system
+from pytest_oloproof.config.system_spec import load_system
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.files.document import Document
@@ -53,7 +53,7 @@ def _call_in_this_process(suite_file: Path, given: Any, reply: TextIO) -> str:
         faulthandler.dump_traceback_later(_IMPORT_S, exit=True, file=reply)
         document = Document.read(suite_file)
         document.validate(SuiteFile)
-        system = described_system(document, INSTALLED)
+        system = load_system(document, INSTALLED)
         secrets.add(system.secrets)
         if system.call is None:
             raise ConfigError("its outputs are recorded, so it cannot be asked", key="system")

@@ -1,6 +1,7 @@
 import pytest
 
-from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
+from pytest_oloproof.datasets.columns import DatasetSpec
+from pytest_oloproof.datasets.loading import load_dataset
 
 
 @pytest.fixture

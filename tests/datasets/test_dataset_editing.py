@@ -5,8 +5,9 @@ import time
 import pytest
 
 from pytest_oloproof.datasets import editing
+from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
-from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
+from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.model.case import Case
 
@@ -128,7 +129,9 @@ def test_the_data_set_stays_loadable(save):
 def test_a_save_by_an_editor_is_not_overwritten(save, monkeypatch):
     path, apply_splices = save("a.csv", "id,input\na,x"), editing.apply_splices
     monkeypatch.setattr(
-        editing, "apply_splices", lambda *args: save("a.csv", "id,input\na,mine") and apply_splices(*args)
+        editing,
+        "apply_splices",
+        lambda *args: save("a.csv", "id,input\na,mine") and apply_splices(*args),
     )
     with pytest.raises(ConfigError, match="another program saved"):
         update_cases(DatasetSpec(path="a.csv"), path.parent, {"a": {"input": "y"}})
@@ -139,7 +142,7 @@ WRITER = """
 import os, signal, sys
 from pathlib import Path
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.datasets.loading import DatasetSpec
+from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.editing import add_cases
 
 name, count, *fatal = sys.argv[1:]

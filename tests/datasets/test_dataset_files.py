@@ -4,7 +4,8 @@ from datetime import date
 import pytest
 
 from pytest_oloproof.datasets.cell import Cell
-from pytest_oloproof.datasets.loading import DatasetSpec, identified, load_dataset
+from pytest_oloproof.datasets.columns import DatasetSpec
+from pytest_oloproof.datasets.loading import assign_ids, load_dataset
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.model.case import Case
 
@@ -197,7 +198,7 @@ def test_derived_ids_survive_moves_new_ground_truth_and_another_format(load):
 
 def test_inline_cases_keep_their_objects(tmp_path):
     day = date(2024, 1, 2)
-    first, second = identified([Case(input=day, group_id=0), Case(id=0, group_id="")], tmp_path)
+    first, second = assign_ids([Case(input=day, group_id=0), Case(id=0, group_id="")], tmp_path)
     assert first.input is day
     assert (len(first.id), first.group_id, second.id, second.group_id) == (12, "0", "0", None)
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
 from pytest_oloproof.datasets.labels import load_labels
-from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
+from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.datasets.recorded import load_recorded
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.document import Document

@@ -9,7 +9,8 @@ LOAD_UNDER_CAPS = """
 import resource, sys
 from pathlib import Path
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.datasets.loading import DatasetSpec, load_dataset
+from pytest_oloproof.datasets.columns import DatasetSpec
+from pytest_oloproof.datasets.loading import load_dataset
 
 resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))

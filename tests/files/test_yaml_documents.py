@@ -4,7 +4,7 @@ import pytest
 import yaml
 from pydantic import Field, field_validator
 
-from pytest_oloproof.datasets.loading import DatasetSpec
+from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.document import Document
 from pytest_oloproof.files.strict import StrictModel

@@ -11,8 +11,9 @@ from pytest_oloproof.cli.main import main
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import decide
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import PASSED, Judgment
-from pytest_oloproof.model.run import Criterion, Execution, Result, Run, SuiteRun
+from pytest_oloproof.model.run import Execution, Result, Run, SuiteRun
 from pytest_oloproof.report.html import case_list, html_report
 
 WAITING_APP = """

@@ -13,7 +13,7 @@ from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.systems.base import SystemOptions, SystemType, base_system
 from pytest_oloproof.credentials import (
     SHORTEST_GUESSED,
-    expanded,
+    expand_variables,
     is_credential,
     url_secrets,
     variables_in,
@@ -46,9 +46,10 @@ class Http(SystemType):
     def build(self, options: SystemOptions, folder: Path) -> System:
         timeout_s = self.timeout_s or options.timeout_s
         try:
-            url = expanded(self.url, "url")
+            url = expand_variables(self.url, "url")
             headers = {
-                name: expanded(text, f"headers.{name}") for name, text in self.headers.items()
+                name: expand_variables(text, f"headers.{name}")
+                for name, text in self.headers.items()
             }
             endpoint = Endpoint(url, headers, timeout_s, self.method)
         except ConfigError as error:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from pytest_oloproof.credentials import expanded
+from pytest_oloproof.credentials import expand_variables
 from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.evaluators.sql.query import (
     DatabaseAddress,
@@ -112,8 +112,8 @@ def _expand_variables(written: str) -> str:
     """A variable that stands for a password is escaped; any other may hold part of the URL."""
     escape = partial(quote, safe="")
     for pattern in _PASSWORDS:
-        written = pattern.sub(lambda found: expanded(found[0], "database", escape), written)
-    return expanded(written, "database", str)
+        written = pattern.sub(lambda found: expand_variables(found[0], "database", escape), written)
+    return expand_variables(written, "database", str)
 
 
 def _parse_file_url(url: str, dialect: str) -> str:

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_runs import INSUFFICIENT, prose, ruling, suite, timed, verdict, versus
 
-from pytest_oloproof.gate.planning import outlook
 from pytest_oloproof.gate.repeats import independent_units
+from pytest_oloproof.gate.sample_size import needed_sample_size
 from pytest_oloproof.model.run import EarlyLook
 
 DECLARED = (
@@ -83,7 +83,7 @@ def test_independent_repeats_and_observed_counts_take_every_row():
 
 def test_the_summary_says_what_was_merged_and_advises_in_distinct_cases():
     decided = verdict(pasted("ppppp", 8), floor(0.8))
-    assert outlook(decided.decisions[0], 20).have == 5
+    assert needed_sample_size(decided.decisions[0], 20).have == 5
     text = prose(decided)
     assert "40 cases of demo repeat an input" in text
     assert "count as 5 pieces of evidence" in text

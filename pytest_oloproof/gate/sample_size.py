@@ -9,7 +9,7 @@ from pytest_oloproof.gate.rules import Decision, outcome
 _MORE_WOULD_HELP = ("interval_overlaps_", "insufficient_clusters", "interval_unavailable")
 
 
-class Outlook(NamedTuple):
+class SampleSize(NamedTuple):
     """What to expect if the observed values hold. None: not even a million would do."""
 
     unit: str  # "cases" or "groups"
@@ -23,7 +23,9 @@ class Outlook(NamedTuple):
         return None if self.to_decide is None else self.to_decide - self.have
 
 
-def outlook(decision: Decision, min_clusters: int, *, with_power: bool = False) -> Outlook | None:
+def needed_sample_size(
+    decision: Decision, min_clusters: int, *, with_power: bool = False
+) -> SampleSize | None:
     """None where more cases are not what the rule lacks."""
     found, rule = decision.estimate, decision.rule
     estimator, interval = found.estimator, found.interval
@@ -41,7 +43,7 @@ def outlook(decision: Decision, min_clusters: int, *, with_power: bool = False) 
     point = replace(interval, lower=interval.estimate, upper=interval.estimate)
     wrong_side = outcome(rule, point).state != "PASS"
     by_group = interval.clusters is not None or found.metric.by_group
-    return Outlook(
+    return SampleSize(
         "groups" if by_group else "cases",
         interval.units,
         estimator.units_to_decide(decided, found.confidence),
