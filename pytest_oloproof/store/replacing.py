@@ -22,11 +22,11 @@ class Losses(NamedTuple):
     def of(cls, run: Run) -> "Losses":
         planned = sum((s.stopped_after or len(s.cases)) * s.replicates for s in run.suites)
         results = [result for suite in run.suites for result in suite.results]
-        return cls(planned, max(0, plan_suites - len(results)), sum(map(_has_failed, results)))
+        return cls(planned, max(0, planned - len(results)), sum(map(_has_failed, results)))
 
     @property
     def share(self) -> float:
-        return (self.not_run + self.failed) / self.planned if self.plan_suites else 1
+        return (self.not_run + self.failed) / self.planned if self.planned else 1
 
 
 def _has_failed(result: Result) -> bool:
