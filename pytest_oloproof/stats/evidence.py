@@ -13,7 +13,7 @@ from .sample import Design
 
 Method = Literal["dirichlet", "bootstrap", "betting"]
 
-_MOST_UNITS = 1_000_000
+MOST_UNITS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +66,7 @@ class Evidence:
 
     def interval(self, confidence: float = 0.95) -> Interval:
         """The interval whose bounds each err at most (1 − confidence) / 2 of the time."""
-        return self._projected(confidence, len(self._design.sizes))
+        return self.interval_at(confidence, len(self._design.sizes))
 
     def units_to_decide(
         self, decided: Callable[[Interval], bool], confidence: float = 0.95
@@ -78,7 +78,7 @@ class Evidence:
         units = len(self._design.sizes)
         if decided(self.interval(confidence)):
             return units
-        return self._fewest(lambda n: decided(self._projected(confidence, n)), above=units)
+        return self._fewest(lambda n: decided(self.interval_at(confidence, n)), above=units)
 
     def units_for_power(
         self, passes: Callable[[Interval], bool], confidence: float = 0.95, power: float = 0.8
@@ -96,25 +96,18 @@ class Evidence:
         ranges = [(z_at(tail), z_at(tail + power)) for tail in lower_tails]
 
         def enough(units: int) -> bool:
-            passes_at = cache(lambda z_shift: passes(self._projected(confidence, units, z_shift)))
+            passes_at = cache(lambda z_shift: passes(self.interval_at(confidence, units, z_shift)))
             return any(all(map(passes_at, sorted(ends, key=abs))) for ends in ranges)
 
         return self._fewest(enough, above=0)
 
     def _fewest(self, enough: Callable[[int], bool], above: int) -> int | None:
-        """The least number of units that is enough, to within half a percent."""
-        low, high = above, _MOST_UNITS
-        if not len(self._design.sizes) or low >= high or not enough(high):
-            return None
-        while high - low > max(1, low // 200):
-            middle = max(low + 1, math.isqrt(low * high))
-            low, high = (low, middle) if enough(middle) else (middle, high)
-        return high
+        return find_fewest(enough, above, MOST_UNITS if len(self._design.sizes) else 0)
 
-    def _projected(self, confidence: float, units: int, z_shift: float = 0) -> Interval:
-        _check_probability("confidence", confidence)
+    def interval_at(self, confidence: float, units: int, z_shift: float = 0) -> Interval:
+        """The interval that this many units like these would give."""
         design = self._design
-        alpha, scale = (1 - confidence) / 2, units / max(len(design.sizes), 1)
+        alpha, scale = alpha_of(confidence), units / max(len(design.sizes), 1)
         lower = self._lower(alpha, scale, z_shift)
         upper = 0.0 - self._negated_upper(alpha, scale, -z_shift)  # never −0.0
         return Interval(
@@ -127,6 +120,23 @@ class Evidence:
             units if design.grouped else None,
             design.dropped_missing,
         )
+
+
+def find_fewest(enough: Callable[[int], bool], above: int, most: int) -> int | None:
+    """The least number that is enough, to within half a percent. None if `most` is not."""
+    low, high = above, most
+    if low >= high or not enough(high):
+        return None
+    while high - low > max(1, low // 200):
+        middle = max(low + 1, math.isqrt(low * high))
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high
+
+
+def alpha_of(confidence: float) -> float:
+    """How often each end of an interval may be wrong."""
+    _check_probability("confidence", confidence)
+    return (1 - confidence) / 2
 
 
 def _check_probability(name: str, probability: float) -> None:

@@ -97,7 +97,7 @@ def _row_means(table: Floats, counted: Flags) -> Floats:
     return totals / np.where(counted.any(1), counted.sum(1), np.nan)
 
 
-def _means_by(codes: Codes, values: Floats) -> Floats:
+def means_by(codes: Codes, values: Floats) -> Floats:
     """The mean of the values under each code, NaN aside. It is NaN where there is no other."""
     size = codes.max(initial=-1) + 1
     if size == len(values):
@@ -114,7 +114,7 @@ def _evidence(
 ) -> Evidence:
     worst, seen, best = case_means
     least, most = value_range
-    seen = _means_by(design.element, seen)
+    seen = means_by(design.element, seen)
     seen = seen[~np.isnan(seen)]
     estimate = float(np.sort(seen).sum()) / len(seen) if len(seen) else None
     lower, negated_upper = (
@@ -127,13 +127,13 @@ def _evidence(
 def _bound(case_means: Floats, floor: float, design: Design, method: Method) -> Bound:
     if math.isinf(floor):
         return lambda alpha, scale, z_shift: floor
-    heights = _means_by(design.unit, _means_by(design.element, case_means - floor))
+    heights = means_by(design.unit, means_by(design.element, case_means - floor))
     top = float(heights.max(initial=0))
     if top <= 0:
         return lambda alpha, scale, z_shift: floor
     if method == "bootstrap":
         top = 1.0
-    values, sizes, counts = _tally_units(np.maximum(heights / top, 0), design.sizes)
+    values, sizes, counts = tally_units(np.maximum(heights / top, 0), design.sizes)
     if method != "bootstrap" and sizes[0] == sizes[-1]:
         values, counts = condense(values, counts)
         sizes = np.full(len(values), sizes[0])
@@ -150,7 +150,7 @@ def _bound(case_means: Floats, floor: float, design: Design, method: Method) -> 
     )
 
 
-def _tally_units(values: Floats, sizes: Floats) -> tuple[Floats, Floats, Floats]:
+def tally_units(values: Floats, sizes: Floats) -> tuple[Floats, Floats, Floats]:
     """The distinct units, in order of size and then of value, and how many there are of each."""
     if sizes.min() == sizes.max():
         values = np.sort(values)

@@ -164,7 +164,7 @@ class Design:
     dropped_missing: bool
 
 
-def design_of(sample: Sample, weighting: Weighting) -> Design:
+def design_of(sample: Sample, weighting: Weighting, *, may_drop_missing: bool = True) -> Design:
     if weighting not in ("case", "group"):
         raise ValueError(f"weighting must be 'case' or 'group', not {weighting!r}")
     counted, groups = ~sample.excluded, sample.groups
@@ -173,7 +173,7 @@ def design_of(sample: Sample, weighting: Weighting) -> Design:
         groups = None
     grouped = groups is not None
     approximate = grouped and weighting == "case"
-    dropped_missing = approximate and bool(sample.missing.any())
+    dropped_missing = may_drop_missing and approximate and bool(sample.missing.any())
     if dropped_missing:
         counted = counted & ~sample.missing
     kept = np.count_nonzero(counted, axis=1) > 0

@@ -1,0 +1,257 @@
+"""What people would say, from a model judge's values and people's labels of some outputs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import melding
+from .corrections import (
+    Outputs,
+    ScaledModel,
+    add_residual,
+    choose_model,
+    is_pass_fail,
+    rogan_gladen,
+    rogan_gladen_difference,
+    subtract,
+)
+from .evidence import MOST_UNITS, Evidence, Interval, alpha_of, find_fewest
+from .means import difference_evidence, mean_evidence
+from .numerics import Floats
+from .sample import Design, Sample, UnsupportedStructure, Weighting, design_of, pair_samples
+
+
+class LabelledSample:
+    """A judge's values, and people's labels for a random sample of the same outputs.
+
+    `labels` has the shape of the judge's values, with NaN wherever there is no label. `pending`
+    marks the outputs that were drawn for labelling and have no label, which count at their worst.
+    """
+
+    __slots__ = ("drawn", "judge", "labels")
+
+    def __init__(self, judge: Sample, labels: ArrayLike, pending: ArrayLike | None = None) -> None:
+        people = Sample(labels, pending=pending, value_range=judge.value_range)
+        if people.values.shape != judge.values.shape:
+            shapes = f"{people.values.shape}, but the judge's values have {judge.values.shape}"
+            raise ValueError(f"labels has the shape {shapes}")
+        self.judge, self.labels, self.drawn = judge, people.values, ~people.missing
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CorrectedEvidence:
+    """What a judge and labels say about one metric. `labels` counts the outputs drawn to label."""
+
+    labels: int
+    _units: int
+    _most_labels: int
+    _interval_at: Callable[[float, int, int], Interval]  # of confidence, labels and units
+
+    def interval(self, confidence: float = 0.95) -> Interval:
+        """The interval whose bounds each err at most (1 − confidence) / 2 of the time."""
+        return self._interval_at(confidence, self.labels, self._units)
+
+    def labels_to_decide(
+        self, decided: Callable[[Interval], bool], confidence: float = 0.95
+    ) -> int | None:
+        """The total of labels that would decide with these cases, if the observed values hold.
+
+        None if no number would, or if there is no label yet to go by.
+        """
+        if decided(self.interval(confidence)):
+            return self.labels
+        return find_fewest(
+            lambda labels: decided(self._interval_at(confidence, labels, self._units)),
+            above=self.labels,
+            most=self._most_labels if self.labels else 0,
+        )
+
+    def units_to_decide(
+        self, decided: Callable[[Interval], bool], confidence: float = 0.95
+    ) -> int | None:
+        """The total of cases or groups that would decide with these labels, likewise."""
+        if decided(self.interval(confidence)):
+            return self._units
+        return find_fewest(
+            lambda units: decided(self._interval_at(confidence, self.labels, units)),
+            above=self._units,
+            most=MOST_UNITS if self._units else 0,
+        )
+
+
+def corrected_evidence(
+    sample: LabelledSample, *, weighting: Weighting = "case"
+) -> CorrectedEvidence:
+    """The evidence on people's pass rate or mean score, from labels on this run's own outputs."""
+    run, design = _outputs_of(sample, sample.judge, weighting)
+    if run.drawn.all():
+        return _of_people_alone(mean_evidence(_labels_of(sample), weighting=weighting), run)
+    method, model = choose_model(run)
+    lower, mirrored = partial(model, run), partial(model, run.mirrored())
+    return _evidence(method, lower, mirrored, sample.judge.value_range, design, *run.label_counts)
+
+
+def corrected_difference_evidence(
+    candidate: LabelledSample, baseline: LabelledSample, *, weighting: Weighting = "case"
+) -> CorrectedEvidence:
+    """The evidence on candidate minus baseline, from labels on the outputs of both runs.
+
+    It is much the narrowest where the same cases were drawn on both sides.
+    """
+    ours, theirs = pair_samples(candidate.judge, baseline.judge)
+    (new, design), (old, _) = (
+        _outputs_of(candidate, ours, weighting),
+        _outputs_of(baseline, theirs, weighting),
+    )
+    least, most = ours.value_range
+    ends = least - most, most - least
+    counts = [a + b for a, b in zip(new.label_counts, old.label_counts, strict=True)]
+    if new.drawn.all() and old.drawn.all():
+        people = difference_evidence(
+            _labels_of(candidate), _labels_of(baseline), weighting=weighting
+        )
+        return replace(_of_people_alone(people, new), labels=counts[0])
+    if np.array_equal(ours.excluded, theirs.excluded) and np.array_equal(new.drawn, old.drawn):
+        lower, mirrored = (
+            partial(add_residual, new.minus(old)),
+            partial(add_residual, old.minus(new)),
+        )
+        return _evidence("paired_residual", lower, mirrored, ends, design, *counts)
+    lower, mirrored = partial(subtract, new, old), partial(subtract, old, new)
+    return _evidence("each_side", lower, mirrored, ends, design, *counts)
+
+
+def carried_over_evidence(
+    sample: Sample, calibration: LabelledSample, *, weighting: Weighting = "case"
+) -> CorrectedEvidence:
+    """The evidence on people's pass rate, if the judge errs here as it did on other outputs."""
+    run, design = _unlabelled(sample, weighting)
+    earlier = _calibration_outputs(calibration, weighting, run.units)
+    lower = partial(rogan_gladen, run, earlier)
+    mirrored = partial(rogan_gladen, run.mirrored(), earlier.mirrored())
+    labels = int(earlier.drawn.sum())
+    return _evidence("rogan_gladen", lower, mirrored, (0, 1), design, labels, MOST_UNITS)
+
+
+def carried_over_difference_evidence(
+    candidate: Sample,
+    baseline: Sample,
+    calibration: LabelledSample,
+    *,
+    weighting: Weighting = "case",
+) -> CorrectedEvidence:
+    """The evidence on candidate minus baseline, if the judge errs on both as on other outputs."""
+    ours, theirs = pair_samples(candidate, baseline)
+    (new, design), (old, _) = _unlabelled(ours, weighting), _unlabelled(theirs, weighting)
+    earlier = _calibration_outputs(calibration, weighting, new.units)
+    lower = partial(rogan_gladen_difference, new, old, earlier)
+    mirrored = partial(rogan_gladen_difference, old, new, earlier)
+    labels = int(earlier.drawn.sum())
+    return _evidence("rogan_gladen", lower, mirrored, (-1, 1), design, labels, MOST_UNITS)
+
+
+def _outputs_of(
+    sample: LabelledSample, judge: Sample, weighting: Weighting
+) -> tuple[Outputs, Design]:
+    """`judge` stands in for the sample's own, which pairing may have changed."""
+    least, most = judge.value_range
+    if math.isinf(most - least):
+        raise ValueError("a judge's value_range must be finite")
+    design = design_of(judge, weighting, may_drop_missing=False)
+    counted = design.counted
+    replicates = counted[design.kept].sum(1)
+    case = np.repeat(np.arange(len(replicates)), replicates)
+    element = design.element[case]
+    outputs = Outputs(
+        judge=(judge.values[counted] - least) / (most - least),
+        label=(sample.labels[counted] - least) / (most - least),
+        drawn=sample.drawn[counted],
+        weight=1 / (replicates[case] * np.bincount(design.element)[element]),
+        case=case,
+        unit=design.unit[element],
+        units=len(design.sizes),
+        largest=design.largest,
+    )
+    return outputs, design
+
+
+def _unlabelled(sample: Sample, weighting: Weighting) -> tuple[Outputs, Design]:
+    _require_pass_fail(sample.value_range, sample.values)
+    return _outputs_of(
+        LabelledSample(sample, np.full(sample.values.shape, np.nan)), sample, weighting
+    )
+
+
+def _calibration_outputs(calibration: LabelledSample, weighting: Weighting, after: int) -> Outputs:
+    """Its units are numbered `after` the run's, since the two are taken as independent."""
+    _require_pass_fail(calibration.judge.value_range, calibration.judge.values, calibration.labels)
+    outputs = _outputs_of(calibration, calibration.judge, weighting)[0]
+    outputs = outputs.as_labelled(np.ones(len(outputs.unit), dtype=bool))
+    return replace(outputs, unit=outputs.unit + after, units=outputs.units + after)
+
+
+def _require_pass_fail(value_range: tuple[float, float], *tables: Floats) -> None:
+    if value_range != (0, 1) or not all(map(is_pass_fail, tables)):
+        raise UnsupportedStructure("labels carry over for pass/fail judges, not for scores")
+
+
+def _labels_of(sample: LabelledSample) -> Sample:
+    """People's labels in the judge's place. One that is lacking is pending, so it is kept."""
+    judge = sample.judge
+    return Sample(
+        sample.labels,
+        judge.groups,
+        np.isnan(sample.labels),
+        judge.value_range,
+        judge.excluded,
+        judge.largest_group,
+        judge.repeats,
+        judge.most_repeats,
+    )
+
+
+def _of_people_alone(evidence: Evidence, run: Outputs) -> CorrectedEvidence:
+    """Every output is labelled, and so would any further one be."""
+    return CorrectedEvidence(
+        len(run.drawn),
+        run.units,
+        0,
+        lambda confidence, _, units: evidence.interval_at(confidence, units),
+    )
+
+
+def _evidence(
+    method: str,
+    lower: ScaledModel,
+    mirrored: ScaledModel,
+    ends: tuple[float, float],
+    design: Design,
+    labels: int,
+    most_labels: int,
+) -> CorrectedEvidence:
+    least, most = ends
+    units = len(design.sizes)
+
+    def interval_at(confidence: float, new_labels: int, new_units: int) -> Interval:
+        alpha, scales = (
+            alpha_of(confidence),
+            (new_labels / labels if labels else 1, new_units / units if units else 1),
+        )
+        below, above = lower(*scales), mirrored(*scales)
+        estimate = least + (most - least) * float(np.clip(below.estimate, 0, 1))
+        return Interval(
+            None if math.isnan(estimate) else estimate,
+            least + (most - least) * melding.lower_bound(below.function, below.factors, alpha),
+            most - (most - least) * melding.lower_bound(above.function, above.factors, alpha),
+            method,
+            design.approximate,
+            new_units,
+            new_units if design.grouped else None,
+            dropped_missing=False,
+        )
+
+    return CorrectedEvidence(labels, units, most_labels, interval_at)
