@@ -5,12 +5,14 @@ It needs openai, httpx, aiohttp and pytest-recording. The model is a server on l
 
 import argparse
 import asyncio
+import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -28,22 +30,49 @@ from fake_models import serving_models
 
 PROMPT, ANSWER = "Answer from this text. " * 90, "It is on its way. " * 30
 HEADERS = {"Authorization": "Bearer benchmark-key-0123456789"}
-TEST = """
-import openai, pytest
+APPS = {
+    "openai": """
+import openai
 
 client = openai.OpenAI(base_url="{url}/v1", api_key="k")
+
+def ask(number):
+    messages = [dict(role="user", content={prompt!r} + str(number))]
+    return client.chat.completions.create(model="m-1", messages=messages).choices[0].message.content
+""",
+    "httpx": """
+import httpx
+
+client = httpx.Client(base_url="{url}/v1")
+
+def ask(number):
+    messages = [dict(role="user", content={prompt!r} + str(number))]
+    reply = client.post("/chat/completions", json=dict(model="m-1", messages=messages))
+    return reply.json()["choices"][0]["message"]["content"]
+""",
+}
+TEST = """
+import pytest
+from app import ask
 
 @pytest.mark.{marker}
 @pytest.mark.parametrize("number", range({cases}))
 def test_answer(number):
-    messages = [{{"role": "user", "content": {prompt!r} + str(number)}}]
-    reply = client.chat.completions.create(model="m-1", messages=messages)
-    assert reply.choices[0].message.content == {answer!r}
+    assert ask(number) == {answer!r}
 """
-# The marker, and the options of the run that records and of those that replay.
-TOOLS = {
-    "pytest-oloproof": ('oloproof(replay={"hosts": ["127.0.0.1"]})', "oloproof", [], []),
-    "pytest-recording": ("vcr", "recording", ["--record-mode=once"], ["--record-mode=none"]),
+REPLAY = {"hosts": ["127.0.0.1"]}
+SUITE = {
+    "version": 1,
+    "project": "replay",
+    "dataset": "cases.jsonl",
+    "system": {"name": "bot", "callable": "app:ask"},
+    "evaluators": [{"type": "exact_match", "criterion": "right"}],
+    "replay": REPLAY,
+}
+WAYS = {
+    "pytest-recording": ["-p", "recording", "test_cassettes.py", "--record-mode=once"],
+    "Marked test": ["-p", "oloproof", "test_marked.py"],
+    "Suite file": ["-p", "oloproof", "oloproof.yaml"],
 }
 
 
@@ -53,7 +82,7 @@ def time_requests(server, folder, count):
     options = {"headers": HEADERS}
     options["json"] = {"model": "m-1", "messages": [{"role": "user", "content": PROMPT}]}
     recorder = Recorder(Cache(folder), Secrets())
-    terms = Terms(ReplayOptions(hosts=["127.0.0.1"]), "replay", Account(None, []))
+    terms = Terms(ReplayOptions(**REPLAY), "replay", Account(None, []))
     recorder.start()
 
     async def measure(name, post):
@@ -96,36 +125,49 @@ def time_requests(server, folder, count):
     recorder.cache.close()
 
 
-def time_suites(server, folder, cases, rounds):
-    def run(tool, options):
-        command = [sys.executable, "-m", "pytest", "-q", "-p", TOOLS[tool][1], *options]
-        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        started = time.perf_counter()
-        done = subprocess.run(command, cwd=folder / tool, env=environment, capture_output=True)
-        assert f"{cases} passed".encode() in done.stdout, done.stdout.decode()[-2000:]
-        return time.perf_counter() - started
+def time_suites(server, folder, client, cases, rounds):
+    """Median seconds of whole pytest commands, after one run of each that records."""
+    rows = ({"id": f"c{number}", "input": number, "expected": ANSWER} for number in range(cases))
+    test = partial(TEST.format, cases=cases, answer=ANSWER)
+    files = {
+        "app.py": APPS[client].format(url=server.url, prompt=PROMPT),
+        "test_cassettes.py": test(marker="vcr"),
+        "test_marked.py": test(marker=f"oloproof(replay={REPLAY})"),
+        "oloproof.yaml": json.dumps(SUITE),
+        "cases.jsonl": "\n".join(map(json.dumps, rows)),
+    }
+    folder.mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
 
-    for tool, (marker, _, recording, _) in TOOLS.items():
-        (folder / tool).mkdir()
-        test = TEST.format(url=server.url, marker=marker, cases=cases, prompt=PROMPT, answer=ANSWER)
-        (folder / tool / "test_answers.py").write_text(test)
+    def run(options, sends):
         server.take()
-        run(tool, recording)
-        assert len(server.take()) == cases
-    samples = [[run(tool, TOOLS[tool][3]) for tool in TOOLS] for _ in range(rounds)]
-    assert not server.take()
-    ours, theirs = map(statistics.median, zip(*samples, strict=True))
-    print(f"\n| Replayed cases | {', s | '.join(TOOLS)}, s | Ratio |\n|---|---|---|---|")
-    print(f"| {cases:,} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f} |")
+        command = [sys.executable, "-m", "pytest", "-q", *options]
+        started = time.perf_counter()
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        seconds = time.perf_counter() - started
+        assert f"{cases} passed" in done.stdout, done.stdout[-2000:] + done.stderr
+        assert len(server.take()) == sends
+        return seconds
+
+    for options in WAYS.values():
+        run(options, sends=cases)
+    samples = [[run(options, sends=0) for options in WAYS.values()] for _ in range(rounds)]
+    theirs, *ours = map(statistics.median, zip(*samples, strict=True))
+    cells = (f"{seconds:.2f} s ({theirs / seconds:.1f}×)" for seconds in ours)
+    print(f"| {client} | {theirs:.2f} s | {' | '.join(cells)} |", flush=True)
 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--cases", type=int, default=1000)
 parser.add_argument("--rounds", type=int, default=3, help="of the whole suites; 0 leaves them out")
 arguments = parser.parse_args()
-os.environ["no_proxy"] = "127.0.0.1"
+os.environ |= {"no_proxy": "127.0.0.1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # as users have it
 with tempfile.TemporaryDirectory() as scratch, serving_models() as models:
     models.say = lambda _: ANSWER
     time_requests(models, Path(scratch), arguments.cases)
     if arguments.rounds:
-        time_suites(models, Path(scratch), arguments.cases, arguments.rounds)
+        print(f"\n| Client | {' | '.join(WAYS)} |\n|---|---|---|---|")
+        for app in APPS:
+            time_suites(models, Path(scratch, app), app, arguments.cases, arguments.rounds)

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl
 
 from pytest_oloproof.credentials import SHORTEST_GUESSED, is_worth_hiding
 from pytest_oloproof.model.values import compact
@@ -23,12 +23,13 @@ Timeouts = list[float | None]  # a client's limits on waiting for a reply, in se
 
 # Narrower than what is redacted: a header such as X-Prompt-Key may choose the answer.
 _CREDENTIAL = re.compile(
-    r"key|cookie|(.*[-_])?(auth|authorization|api[-_]?key|subscription[-_]key"
+    r"key|(.*[-_])?(auth|authorization|api[-_]?key|subscription[-_]key"
     r"|(access|auth|security)[-_]token)"
 )
-_TELEMETRY = re.compile(
+# Telemetry, and what belongs to a connection or a load balancer's session.
+_INCIDENTAL = re.compile(
     r"user-agent|accept-encoding|connection|content-length|idempotency-key|traceparent|tracestate"
-    r"|baggage|b3|sentry-trace|langsmith-trace|x-goog-api-client|x-server-timeout|x-amz-date"
+    r"|cookie|baggage|b3|sentry-trace|langsmith-trace|x-goog-api-client|x-server-timeout|x-amz-date"
     r"|x-amzn-trace-id|x-(ms-)?(client-)?request-id|(x-stainless|x-datadog|x-b3|amz-sdk)-.*"
 )
 _NOT_KEPT = re.compile(r"set-cookie|connection|content-(length|encoding)|transfer-encoding")
@@ -46,23 +47,17 @@ class Request(NamedTuple):
 
     def digest(self) -> bytes:
         """Covers everything that can change the answer, and no credential."""
-        address, _, query = self.url.partition("?")
-        fields = [each for each in query.split("&") if not _CREDENTIAL.fullmatch(_name_of(each))]
-        headers = sorted(
-            (name, value)
-            for name, value in self.headers
-            if not (_TELEMETRY.fullmatch(name) or _CREDENTIAL.fullmatch(name))
-        )
-        head = compact([address, fields, self.route, headers])
+        query = [field for field in self._query() if not _is_credential(field[0].lower())]
+        headers = sorted(header for header in self.headers if _can_change_the_answer(header[0]))
+        head = compact([self.url.partition("?")[0], query, self.route, headers])
         return hashlib.sha256(head.encode() + self.body).digest()
 
     def credentials(self) -> list[str]:
         """The values in the headers and the query that say who is calling."""
-        query = [(_name_of(each), each.partition("=")[2]) for each in _query_fields(self.url)]
         return [
             value.rpartition(" ")[2]  # without a scheme such as `Bearer`
-            for name, value in (*self.headers, *query)
-            if name != "cookie" and _CREDENTIAL.fullmatch(name)
+            for name, value in (*self.headers, *self._query())
+            if _is_credential(name.lower())
         ]
 
     def secret_values(self) -> list[str]:
@@ -70,17 +65,23 @@ class Request(NamedTuple):
         others = (
             value
             for name, value in self.headers
-            if not _TELEMETRY.fullmatch(name) and is_worth_hiding(name, value) and name != "cookie"
+            if _can_change_the_answer(name) and is_worth_hiding(name, value)
         )
         return [*others, *(each for each in self.credentials() if len(each) >= SHORTEST_GUESSED)]
 
+    def _query(self) -> list[tuple[str, str]]:
+        query = self.url.partition("?")[2]
+        return parse_qsl(query, keep_blank_values=True, errors="surrogateescape") if query else []
 
-def _query_fields(url: str) -> list[str]:
-    return urlsplit(url).query.split("&")
+
+@lru_cache
+def _is_credential(name: str) -> bool:
+    return _CREDENTIAL.fullmatch(name) is not None
 
 
-def _name_of(query_field: str) -> str:
-    return query_field.partition("=")[0].lower()
+@lru_cache
+def _can_change_the_answer(header: str) -> bool:
+    return not (_is_credential(header) or _INCIDENTAL.fullmatch(header))
 
 
 class Ending(StrEnum):

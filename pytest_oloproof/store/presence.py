@@ -11,6 +11,8 @@ from pathlib import Path
 
 
 class Presence:
+    """This process's sign of life in a folder, and the way to check another's."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._name = os.urandom(6).hex()
@@ -30,6 +32,7 @@ class Presence:
             (self._folder / self._name).unlink(missing_ok=True)
 
     def is_alive(self, name: str) -> bool:
+        """A dead process's file is removed."""
         path = self._folder / name
         if not path.exists():
             return False
