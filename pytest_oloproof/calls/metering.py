@@ -36,6 +36,7 @@ class Meter:
         self._unreported: list[_Use] = []  # the requests that no report has been matched with
         self._reports: list[Usage] = []  # not yet matched
         self._under_way = 0
+        self._has_gap = self._has_report = False
 
     def admit_request(self) -> None:
         if not self._under_way:  # or a report could be of a stream that is still open
@@ -56,18 +57,23 @@ class Meter:
             self._unreported.append(use)
             if request.usage:
                 self._set_usage(use, request.usage)
+            else:
+                self._has_gap |= request.is_chat
 
     def add_report(self, report: Usage) -> None:
         self._reports.append(report)
+        self._has_report = True
 
     def close(self, in_output: Usage | None) -> tuple[Usage, ...]:
         """All that the call used, priced. The output's usage counts if there is no other."""
-        if in_output and not self._reports and not any(use.usage for use in self._uses):
-            self._reports.append(in_output)
+        if in_output and not self._has_report and not any(use.usage for use in self._uses):
+            self.add_report(in_output)
         self._match_reports()
         for use in filter(lambda use: use.is_paid and use.cost is None, self._uses):
             note = self._account.note_unpriced if use.usage else self._account.note_unmetered
             note((use.usage and use.usage.model) or use.model or "the system's model")
+        if self._has_gap and not self._has_report:
+            return ()  # a sum that leaves out a reply would flatter a limit on cost
         return tuple(use.usage for use in self._uses if use.usage)
 
     def _match_reports(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -12,13 +13,13 @@ from pytest_oloproof.errors import RunStopped
 from pytest_oloproof.model.trace import Trace, Usage
 from pytest_oloproof.model.values import digest
 from pytest_oloproof.providers.apis import ApiRequest, identify
-from pytest_oloproof.providers.pricing import Price
 from pytest_oloproof.providers.usage import usage_in
 from pytest_oloproof.reuse.cache import LOCK, Cache
 from pytest_oloproof.reuse.clients.patching import ClientHooks
+from pytest_oloproof.reuse.clock import ReplayClock
 from pytest_oloproof.reuse.exchange import Exchange, Halt, Mode, Traffic, is_listed, watcher
 from pytest_oloproof.reuse.options import ReplayOptions
-from pytest_oloproof.reuse.replies import Request
+from pytest_oloproof.reuse.replies import FORMAT, Request
 
 _DEFAULT_REPLAY = ReplayOptions()
 
@@ -29,8 +30,6 @@ class Terms(NamedTuple):
     replay: ReplayOptions | bool
     mode: Mode
     account: Account
-    pricing: Sequence[Price] = ()
-    retention_days: float = 0
 
 
 class Recorded(NamedTuple):
@@ -121,6 +120,7 @@ class Recording:
             self._recorder.hooks.install_postponed()
         if self._traffic:
             self._traffic.start_attempt()
+        self._entered = time.monotonic()
         self._outer = watcher.get()
         watcher.set(self)
         return self
@@ -209,7 +209,7 @@ class Recording:
         return replay if isinstance(replay, ReplayOptions) else _DEFAULT_REPLAY
 
     def _prefix(self) -> str:
-        return f"reply:{digest(*self._key)}:"
+        return f"reply:{digest(FORMAT, *self._key)}:"
 
     def _get_meter(self) -> Meter:
         self._meter = self._meter or Meter(self._terms.account, prepaid=self._prepaid)
@@ -224,6 +224,7 @@ class Recording:
             mode=self._terms.mode,
             days=self._options().days,
             timeout_s=self._timeout_s,
+            clock=ReplayClock(self._entered),
         )
         return self._traffic
 

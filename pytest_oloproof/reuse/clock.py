@@ -6,7 +6,8 @@ import time
 class ReplayClock:
     """Runs ahead of real time by what replays have saved. Overlapping requests count once."""
 
-    def __init__(self) -> None:
+    def __init__(self, started: float) -> None:
+        self.started = started
         self._saved_s = 0.0
         self._latest_end = 0.0  # of any replayed request, on this clock
         self._waits: dict[object, float] = {}  # the lead at which each real wait began
@@ -24,6 +25,10 @@ class ReplayClock:
     def skip_to(self, moment: float) -> None:
         self._latest_end = max(self._latest_end, moment)
         self._saved_s = max(self._saved_s, moment - time.monotonic())
+
+    def rewind_to(self, moment: float) -> None:
+        """Leave out a pause of our own making."""
+        self._saved_s = min(self._saved_s, moment - time.monotonic())
 
     def start_wait(self, waiter: object) -> None:
         self._waits[waiter] = self.saved_s

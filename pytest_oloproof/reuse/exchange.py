@@ -81,8 +81,8 @@ class Traffic:
     mode: Mode
     days: float
     timeout_s: float | None
+    clock: ReplayClock  # of the latest attempt
 
-    clock: ReplayClock = field(default_factory=ReplayClock)
     exchanges: list["Exchange"] = field(default_factory=list)  # in the order that they began
     unended: list["Exchange"] = field(default_factory=list)
     used_keys: set[str] = field(default_factory=set)  # answered, or being asked just now
@@ -91,7 +91,7 @@ class Traffic:
     finished: bool = False
 
     def start_attempt(self) -> None:
-        self.clock = ReplayClock()
+        self.clock = ReplayClock(time.monotonic())
         if not isinstance(self.failure, RunStopped):
             self.failure = None
 
@@ -163,7 +163,6 @@ class Exchange:
         """The kept status and headers, or else the failure that came in their place."""
         assert self.kept is not None
         kept = self.reply = self.kept
-        self._clock.skip_to(self._began + kept.seconds)
         self.end(kept.ending)
         if kept.ending is Ending.WITHHELD:
             problem = f"The kept reply repeats a credential that is no longer set. {_REFRESH}"
@@ -181,13 +180,13 @@ class Exchange:
         if self.reply.ending is Ending.CLIENT_TIMEOUT:
             raise timeout_error()
         if self.reply.ending is Ending.CANCELLED:
-            yield self._clock.saved_s + _CANCEL_MARGIN_S
-        if self.reply.ending is not Ending.COMPLETE:
+            yield from self._await_cancellation(self.reply)
+        if self.reply.ending is not Ending.COMPLETE and not self._traffic.finished:
             assert self._key is not None
             with LOCK, self._traffic.stopping_on_error():
                 self._traffic.cache.drop(self._key)
                 self._traffic.used_keys.discard(self._key)
-            problem = "The code now reads more of a stream than was kept, so it must be sent again."
+            problem = "The code reads more of a stream than was kept. The next run asks again."
             raise self._traffic.fail(TransientFailure(problem))
 
     @contextmanager
@@ -204,7 +203,8 @@ class Exchange:
             self.end(Ending.CLIENT_TIMEOUT)
             raise
         except BaseException as error:
-            self.end(Ending.BROKEN if isinstance(error, Exception) else Ending.CANCELLED)
+            is_broken = isinstance(error, Exception | KeyboardInterrupt)
+            self.end(Ending.BROKEN if is_broken else Ending.CANCELLED)
             raise
         finally:
             with LOCK:
@@ -235,6 +235,7 @@ class Exchange:
             try:
                 if self._sent:
                     self.reply.ending = ending
+                    self.reply.ended_at_s = self._clock.now() - self._clock.started
                     self._end_sent()
                 elif self.kept:
                     self._end_replayed(self.kept)
@@ -287,9 +288,16 @@ class Exchange:
         while self.reply.overlap < kept.overlap and time.monotonic() < deadline:
             yield 0.001
         if kept.ending is Ending.CANCELLED and kept.status is None:
-            # If the unseen limit still stands, it cancels this sleep as it did the request.
-            yield kept.seconds + self._clock.saved_s + _CANCEL_MARGIN_S
+            yield from self._await_cancellation(kept)
             self.kept = None
+
+    def _await_cancellation(self, kept: Reply) -> Iterator[float]:
+        """If the unseen limit still stands, it cancels this wait as it did the request."""
+        moment = self._clock.now()
+        deadline = time.monotonic() + kept.ended_at_s + _CANCEL_MARGIN_S
+        while time.monotonic() < deadline and not self._traffic.finished:
+            yield POLL_S
+            self._clock.rewind_to(moment)
 
     def _applied(self, kept: Reply) -> Reply | None:
         """What the kept reply comes to under today's limits and credentials, if it still holds."""
@@ -318,6 +326,7 @@ class Exchange:
             self._clock.end_wait(self)
 
     def _end_replayed(self, kept: Reply) -> None:
+        self._clock.skip_to(self._began + kept.seconds)
         if kept.ending in (Ending.CLIENT_TIMEOUT, Ending.CANCELLED) and self._key:
             self._traffic.used_keys.discard(self._key)  # so that a retry meets the same end
         self._trace(kept, self._read(kept))

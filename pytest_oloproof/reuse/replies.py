@@ -18,6 +18,8 @@ from urllib.parse import parse_qsl
 from pytest_oloproof.credentials import SHORTEST_GUESSED, is_worth_hiding
 from pytest_oloproof.model.values import compact
 
+FORMAT = 1  # of a kept reply. It is part of every key, so a new one leaves old replies unread.
+
 Headers = list[tuple[str, str]]
 Timeouts = list[float | None]  # a client's limits on waiting for a reply, in seconds
 
@@ -106,6 +108,7 @@ class Reply:
     pieces: list[bytes] = field(default_factory=list)  # of the body, as they arrived
     seconds: float = 0
     longest_wait_s: float = 0  # a client's timeout applies to each wait, not to their sum
+    ended_at_s: float = 0  # counted from the start of the call
     timeouts: Timeouts = field(default_factory=list)
     call_timeout_s: float | None = None
     overlap: int = 1  # the most requests that the call had under way at once, with this one

@@ -206,6 +206,18 @@ def test_a_report_gives_the_usage_that_a_reply_left_out(rig):
         assert (usage.input_tokens, run.spent.tokens) == (3, spent)
 
 
+def test_a_call_has_no_total_when_one_reply_left_out_its_usage(rig):
+    def work():
+        rig.ask()
+        with rig.open(stream=True) as (_, pieces):
+            list(pieces)
+
+    rig.server.say = lambda _: Say("Paris", breaks_off=True)
+    with rig.run() as run:
+        assert run.call(work).recorded.usages == ()
+        assert (run.spent.tokens, run.spent.unpriced) == (15, ("m-1",))
+
+
 def test_usage_in_an_output_counts_when_there_is_no_other(rig):
     [usage] = rig.call(lambda: {"usage": {"prompt_tokens": 7}}).recorded.usages
     assert (usage.input_tokens, usage.cost_usd) == (7, 0.007)

@@ -284,7 +284,9 @@ def test_a_limit_in_the_users_own_code_cancels_a_rerun_too(rig, package):
     for _ in range(2):
         assert isinstance(rig.call(lambda: asyncio.run(ask(0.3))).raised, TimeoutError)
     assert rig.sent() == 1
-    assert rig.call(lambda: asyncio.run(ask(10))).output == 200
+    longer = rig.call(lambda: asyncio.run(ask(10)))
+    assert longer.output == 200
+    assert longer.saved_s <= -0.3  # the wait for a cancellation is no part of the latency
 
 
 def test_replayed_requests_count_with_their_first_times(rig):
@@ -301,7 +303,7 @@ def test_replayed_requests_count_with_their_first_times(rig):
 
 def test_a_real_wait_beside_a_replay_is_not_counted_twice():
     with mock.patch("time.monotonic") as now:
-        clock, now.return_value = ReplayClock(), 0
+        clock, now.return_value = ReplayClock(0), 0
         clock.skip_to(clock.now() + 2)
         clock.start_wait("live")
         clock.skip_to(clock.now() + 5)

@@ -15,7 +15,8 @@ from pytest_oloproof.reuse.exchange import Exchange, watcher
 from pytest_oloproof.reuse.replies import Request
 
 _BUFFER_BYTES = 65_536
-_timeout_error = partial(aiohttp.SocketTimeoutError, "Timeout on reading data from socket")
+_TIMEOUT = getattr(aiohttp, "SocketTimeoutError", aiohttp.ServerTimeoutError)  # new in 3.10
+_timeout_error = partial(_TIMEOUT, "Timeout on reading data from socket")
 
 ReadPiece = Callable[[], Awaitable[bytes]]
 
