@@ -87,13 +87,12 @@ def test_a_marked_test_that_reports_more_than_its_budget_stops(workspace):
 
 def test_spent_is_partial_when_only_the_judge_has_a_price(workspace, server):
     server.say = lambda _: '{"reasoning": "Fine.", "verdict": "pass"}'
-    judge = {"type": "rubric_judge", "criterion": "kind", "rubric": "Is it kind?", "model": "m-1"}
+    judge = {"type": "rubric_judge", "criterion": "kind", "rubric_text": "Kind?", "model": "m-1"}
     judge |= {"provider": "openai_compatible", "base_url": f"{server.url}/v1"}
     price = {"model": "m-1", "input_per_mtok": 1000, "output_per_mtok": 2000}
     workspace.suite("ppp", evaluators=[judge], pricing=[price])
     outcome = workspace.pytest("oloproof.yaml")
-    assert "at least $0.06" in outcome.prose
-    assert "the system" in outcome.prose
+    assert "$0.0600 (partial: no price for the system)" in outcome.prose
     assert "Model requests: 3 replayed, 0 sent" in workspace.pytest("oloproof.yaml").prose
 
 

@@ -89,6 +89,8 @@ def _wrap_start(req: Any, start: Callable[[Any, Any], Awaitable["_Content"]]) ->
 
 async def _start_kept(exchange: Exchange, response: Any, connection: Any) -> "_Content":
     status, headers = exchange.replay_head(_timeout_error)
+    if response._writer:  # an answer that overtook the request would cancel the task that writes it
+        await response._writer
     headers = [*headers, ("connection", "close"), ("transfer-encoding", "chunked")]
     lines = [f"HTTP/1.1 {status} {reasons.get(status, '')}", *map(": ".join, headers)]
     # The parser is given an empty body. The kept one is read on demand, like a live one.
