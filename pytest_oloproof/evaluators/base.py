@@ -1,16 +1,18 @@
 """What every evaluator has in common."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion, DetailsView, LabelFormat, TruthLocation
 from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.values import ABSENT, plain
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.values import ABSENT, excerpt, pick, plain
 
 Answer = Judgment | bool | float | None
 
@@ -24,6 +26,8 @@ class Evaluator(StrictModel):
     uses_ground_truth: ClassVar[bool] = True  # a reviewer may make an output the ground truth
     is_model_judge: ClassVar[bool] = False  # rules wait until it is checked against people
     is_test_body: ClassVar[bool] = False
+    needs_baseline: ClassVar[bool] = False  # it has `use_baseline`
+    reads_trace: ClassVar[bool] = False  # a rating lapses when the trace's tool calls change
     can_judge_again: ClassVar[bool] = False  # a baseline's outputs, at no cost
     can_preview: ClassVar[bool] = False  # it has `preview`
     details_view: ClassVar[DetailsView] = "data"
@@ -36,12 +40,29 @@ class Evaluator(StrictModel):
     expected_field: str | None = None
     on_execution_error: Literal["missing", "fail"] = "missing"
     on_missing_expected: Literal["error", "exclude"] = "error"
+    # These two say how far the judgments are trusted, so they are no part of the definition.
+    model_judge: bool | None = Field(default=None, exclude=True)  # overrides `is_model_judge`
+    calibration: str | None = Field(default=None, exclude=True)  # a file of labelled outputs
 
     _folder: Path = PrivateAttr(default_factory=Path)
 
     def judge(self, case: Case, value: Any) -> Answer:
-        """Judge `value`, which is the output's `field`. Raising makes the case missing."""
+        """Judge `value`, which `read_value` gave. A failed `assert` is a miss, an error missing."""
         raise NotImplementedError
+
+    def read_value(self, execution: Execution) -> Any:
+        """What `judge` is given: the output's `field`. Override this to read more, or the trace.
+
+        Return a Judgment where there is nothing to judge, and `judge` is not called.
+        """
+        return read_field(execution.output, self.field)
+
+    def split_case(self, case: Case) -> list[Case]:
+        """The case once for each answer that it accepts. The best of their judgments counts."""
+        return [case]
+
+    def use_baseline(self, outputs: Mapping[str, Sequence[Any]]) -> None:
+        """Take the baseline's outputs, by case id and then replicate, before any call."""
 
     def prepare(self) -> None:
         """Load and check what the options name, before any call. Raise ConfigError if bad."""
@@ -113,8 +134,9 @@ class Evaluator(StrictModel):
             self.criterion,
             self.definition(),
             self.score_range,
-            is_model_judge=self.is_model_judge,
+            is_model_judge=self.is_model_judge if self.model_judge is None else self.model_judge,
             is_test_body=self.is_test_body,
+            reads_trace=self.reads_trace,
             can_judge_again=self.can_judge_again and not self.paid,
             truth=self.truth_location() if self.uses_ground_truth else None,
             labels=self.label_format(),
@@ -136,3 +158,10 @@ class Evaluator(StrictModel):
     @property
     def _is_built_in(self) -> bool:
         return self.__module__.startswith("pytest_oloproof.")
+
+
+def read_field(output: Any, path: str | None) -> Any:
+    """What stands at `path` in the output, or else the miss that says so."""
+    if (value := pick(output, path)) is ABSENT:
+        return Judgment(False, f"the output has no `{path}`: {excerpt(output)}", fault="no_field")
+    return value

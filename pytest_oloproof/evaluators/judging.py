@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pytest_oloproof.calls.failures import format_error
@@ -11,7 +12,7 @@ from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import PASSED, Judgment
 from pytest_oloproof.model.run import Execution
-from pytest_oloproof.model.values import ABSENT, excerpt, pick, plain
+from pytest_oloproof.model.values import excerpt, plain
 
 ScoreRange = tuple[float, float] | None
 
@@ -21,24 +22,53 @@ _NO_OUTPUT = "the system gave no output"
 
 
 def judge(evaluator: Evaluator, case: Case, execution: Execution) -> Judgment:
-    if (settled := judgment_without_asking(evaluator, case, execution)) is not None:
-        return settled
-    value = pick(execution.output, evaluator.field)
-    return guarded(lambda: evaluator.judge(case, value), evaluator.score_range)
+    """The evaluator's judgment, which is missing if the evaluator raises."""
+    try:
+        return ask(evaluator, case, execution)
+    except (Exception, SystemExit) as error:
+        return _raised(error)
+
+
+def ask(
+    evaluator: Evaluator, case: Case, execution: Execution, timeout_s: float | None = None
+) -> Judgment:
+    """Like `judge`, but the evaluator's errors get through, so that a paid call can be retried."""
+    if isinstance(value := _read(evaluator, case, execution), Judgment):
+        return value
+    judgments = []
+    for each in evaluator.split_case(case):
+        asking = partial(evaluator.judge, each, value)
+        judgments.append(_answer(asking, evaluator.score_range, timeout_s))
+        if judgments[-1].passed and evaluator.score_range is None:
+            return judgments[-1]
+    return max(judgments, key=_promise)
+
+
+def _promise(judgment: Judgment) -> tuple[bool, float]:
+    """An accepted answer that could not be judged might have matched, so it outranks a miss."""
+    return judgment.value is None, judgment.value or 0
 
 
 def judgment_without_asking(
     evaluator: Evaluator, case: Case, execution: Execution
 ) -> Judgment | None:
     """The judgment, where there is nothing to ask the evaluator."""
+    try:
+        value = _read(evaluator, case, execution)
+    except Exception as error:
+        return _raised(error)
+    return value if isinstance(value, Judgment) else None
+
+
+def _read(evaluator: Evaluator, case: Case, execution: Execution) -> Any:
+    """The value to judge, or the Judgment where there is none."""
     if evaluator.on_missing_expected == "exclude" and evaluator.lacks_expected(case):
         return _EXCLUDED
     if execution.error is not None:
         return without_output(evaluator.on_execution_error, evaluator.score_range)
-    if pick(execution.output, evaluator.field) is ABSENT:
-        problem = f"the output has no `{evaluator.field}`: {excerpt(execution.output)}"
-        return validate_judgment(Judgment(False, problem), evaluator.score_range)
-    return None
+    if isinstance(value := evaluator.read_value(execution), Judgment):
+        return validate_judgment(value, evaluator.score_range)
+    return value
 
 
 def without_output(on_execution_error: str, score_range: ScoreRange) -> Judgment:
@@ -47,11 +77,26 @@ def without_output(on_execution_error: str, score_range: ScoreRange) -> Judgment
     return Judgment.missing(_NO_OUTPUT)
 
 
-def guarded(ask: Callable[[], Any], score_range: ScoreRange) -> Judgment:
+def guarded(function: Callable[[], Any], score_range: ScoreRange) -> Judgment:
+    """The judgment of an evaluator function: a miss if it fails an `assert`, missing on errors."""
     try:
-        return validate_judgment(run_sync(ask()), score_range)
+        return _answer(function, score_range)
     except (Exception, SystemExit) as error:
-        return Judgment.missing(f"the evaluator raised {format_error(error)}")
+        return _raised(error)
+
+
+def _answer(
+    function: Callable[[], Any], score_range: ScoreRange, timeout_s: float | None = None
+) -> Judgment:
+    try:
+        answer = run_sync(function(), timeout_s)
+    except AssertionError as error:
+        answer = Judgment(False, str(error) or "an `assert` failed")
+    return validate_judgment(answer, score_range)
+
+
+def _raised(error: BaseException) -> Judgment:
+    return Judgment.missing(f"the evaluator raised {format_error(error)}")
 
 
 def validate_judgment(answer: Any, score_range: ScoreRange) -> Judgment:

@@ -68,6 +68,7 @@ class Criterion:
     case_ids: tuple[str, ...] | None = None  # where tests pool their cases: those that it judges
     is_model_judge: bool = False
     is_test_body: bool = False
+    reads_trace: bool = False  # it judges the tool calls in the trace, which no output shows
     can_judge_again: bool = False  # stored outputs, from `definition` alone and at no cost
     truth: TruthLocation | None = None  # None: it uses no ground truth
     labels: LabelFormat | None = None  # set where it reads outputs as a classifier's labels

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 Status = Literal["observed", "missing", "excluded", "pending"]
-Fault = Literal["ground_truth", "score_range"]
+Fault = Literal[
+    "ground_truth",  # the expected value cannot be used
+    "score_range",  # the score is outside the declared range
+    "no_field",  # the output has nothing at `field`
+    "json_text",  # the output is JSON in a string, which `parse: json` would read
+    "answer_list",  # `expected` looks like a list of accepted answers, as `any_of` takes
+    "no_trace",  # no model request was seen
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +23,7 @@ class Judgment:
     score: float | None = None
     status: Status = "observed"
     details: Any = None  # JSON data for reviewers, dropped from the store when it expires
-    fault: Fault | None = None  # what is wrong with the suite itself, where there is no value
+    fault: Fault | None = None  # what may be wrong with the suite, and not with the system
 
     @classmethod
     def needs_review(cls, explanation: str = "", details: Any = None) -> Self:
