@@ -1,10 +1,11 @@
 """People's labels, to import as ratings."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
 from pytest_oloproof.datasets.recorded import read_by_case
-from pytest_oloproof.datasets.row import find_column
+from pytest_oloproof.datasets.row import Row, find_column
 from pytest_oloproof.datasets.sheet import Sheet
 from pytest_oloproof.errors import ConfigError, listing, suggestion
 from pytest_oloproof.model.values import column_key, excerpt
@@ -17,27 +18,39 @@ _BAD: Final = ("bad", "fail", "failed", "no", "false", "0", "0.0")
 def load_labels(path: Path, column: str | None = None) -> dict[str, bool]:
     """Whether each rated case is good. A blank label means that the case was not rated."""
     sheet, ids = read_by_case(path)
+    return {case_id: good for case_id, (good, _) in read_labels(sheet, ids, column).items()}
+
+
+def read_labels(
+    sheet: Sheet, ids: Sequence[str], column: str | None = None
+) -> dict[str, tuple[bool, int]]:
+    """For each id that has a label: whether it is good, and the index of its first such row."""
     spellings = _find_label_columns(sheet, column)
-    labels: dict[str, bool] = {}
-    lines: dict[str, int] = {}
-    for case_id, row in zip(ids, sheet.rows, strict=True):
-        written = [name for name in row.fields if name in spellings]
+    labels: dict[str, tuple[bool, int]] = {}
+    for index, (row_id, row) in enumerate(zip(ids, sheet.rows, strict=True)):
         try:
-            if len(written) > 1:
-                find_column(written, written[0])  # refuses two spellings in one row
-            value = row.fields[written[0]] if written else None
-            if not (word := "" if value is None else str(value).strip().lower()):
+            if (good := _read_label(row, spellings)) is None:
                 continue
-            if word not in _GOOD + _BAD:
-                choices = "good/bad, pass/fail, yes/no, true/false or 1/0"
-                raise ConfigError(f"{excerpt(value)} is not a label: use {choices}", key=written[0])
-            if labels.setdefault(case_id, word in _GOOD) != (word in _GOOD):
-                places = f"on lines {lines[case_id]} and {row.line}"
-                raise ConfigError(f"`{case_id}` is labelled both good and bad, {places}")
+            first_good, first = labels.setdefault(row_id, (good, index))
+            if first_good != good:
+                places = f"on lines {sheet.rows[first].line} and {row.line}"
+                raise ConfigError(f"`{row_id}` is labelled both good and bad, {places}")
         except ConfigError as error:
             raise sheet.locate(error, row) from None
-        lines.setdefault(case_id, row.line)
     return labels
+
+
+def _read_label(row: Row, spellings: set[str]) -> bool | None:
+    written = [name for name in row.fields if name in spellings]
+    if len(written) > 1:
+        find_column(written, written[0])  # refuses two spellings in one row
+    value = row.fields[written[0]] if written else None
+    if not (word := "" if value is None else str(value).strip().lower()):
+        return None
+    if word not in _GOOD + _BAD:
+        choices = "good/bad, pass/fail, yes/no, true/false or 1/0"
+        raise ConfigError(f"{excerpt(value)} is not a label: use {choices}", key=written[0])
+    return word in _GOOD
 
 
 def _find_label_columns(sheet: Sheet, column: str | None) -> set[str]:

@@ -24,7 +24,12 @@ def load_dataset(spec: DatasetSpec, folder: Path) -> tuple[Case, ...]:
 
 
 def read_cases(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
-    """One case for each row, in order."""
+    """One case for each row, in order, each with an id of its own."""
+    return assign_ids(read_cases_as_written(sheet, spec), sheet.path)
+
+
+def read_cases_as_written(sheet: Sheet, spec: DatasetSpec) -> list[Case]:
+    """One case for each row, whose id may be empty or repeated."""
     roles_by_columns: dict[tuple[str, ...], ColumnRoles] = {}
     cases = []
     for row in sheet.rows:
@@ -40,7 +45,7 @@ def read_cases(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
         _require_mapped(
             spec, {column for columns in roles_by_columns for column in columns}, sheet.path
         )
-    return assign_ids(cases, sheet.path)
+    return cases
 
 
 def assign_ids(cases: Iterable[Case], file: Path) -> tuple[Case, ...]:

@@ -1,0 +1,58 @@
+"""Calibration files: outputs that people have labelled, for a judge to grade too."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_oloproof.datasets.cell import BLANK
+from pytest_oloproof.datasets.columns import DatasetSpec
+from pytest_oloproof.datasets.labels import read_labels
+from pytest_oloproof.datasets.loading import read_cases_as_written
+from pytest_oloproof.datasets.row import Row, find_columns_by_path, gather
+from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
+from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.files.text import read_text
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.values import digest, plain
+
+
+@dataclass(frozen=True, slots=True)
+class CalibrationExample:
+    """One output and what a person said of it. The case's id is a digest of all but the label."""
+
+    case: Case
+    output: Any
+    good: bool
+
+
+def load_calibration(path: Path) -> list[CalibrationExample]:
+    """The labelled examples. A repeated one counts once, and one with a blank label not at all."""
+    sheet = parse_sheet(read_text(path), path, ["input"])
+    if not sheet.rows:
+        raise ConfigError("the file has no rows", file=path)
+    cases = read_cases_as_written(sheet, DatasetSpec(path=str(path)))
+    outputs = [_read_output(sheet, row) for row in sheet.rows]
+    ids = [
+        digest(plain(case.input), plain(case.expected), output)[:12]
+        for case, output in zip(cases, outputs, strict=True)
+    ]
+    # The metadata is dropped, since it holds the label, which no judge may see.
+    examples = [
+        CalibrationExample(replace(cases[at], id=example_id, metadata={}), outputs[at], good)
+        for example_id, (good, at) in read_labels(sheet, ids).items()
+    ]
+    if not examples:
+        raise ConfigError("no row has a label", file=path)
+    return examples
+
+
+def _read_output(sheet: Sheet, row: Row) -> Any:
+    try:
+        columns = find_columns_by_path(row.fields, "output")
+        if (output := gather(row.fields, columns)) is not None:
+            return plain(output)
+        if any(row.fields[column] is BLANK for column in columns.values()):
+            return ""  # an empty answer is a useful bad example
+        raise ConfigError(f"this row has no `output`; its columns are {listing(row.fields)}")
+    except ConfigError as error:
+        raise sheet.locate(error, row) from None
