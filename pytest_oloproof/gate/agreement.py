@@ -77,5 +77,5 @@ def agreement(
         rated_bad=len(bad),
         false_passes=sum(bool(judged[each.key]) for each in bad),
         false_fails=sum(not judged[each.key] for each in good),
-        validated=bool(good and bad) and lowest >= policy.minimum_evaluator_agreement,
+        validated=bool(good and bad) and lowest >= policy.least_agreement,
     )

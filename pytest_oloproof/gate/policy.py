@@ -104,7 +104,9 @@ class Policy(StrictModel):
     early_stopping: bool = False
     early_stopping_seed: int = 0
     require_validated_evaluators: bool = True
-    minimum_evaluator_agreement: float = Field(default=0.70, ge=0, le=1)
+    minimum_evaluator_agreement: float | None = Field(default=None, ge=0, le=1)
+    assume_stable_judge: bool = False
+    max_group_size: int | None = Field(default=None, ge=1)
 
     _document: Document | None = PrivateAttr(None)
     _is_stored: bool = PrivateAttr(False)
@@ -142,6 +144,12 @@ class Policy(StrictModel):
     @property
     def is_stored(self) -> bool:
         return self._is_stored
+
+    @property
+    def least_agreement(self) -> float:
+        """What a model judge must reach before it decides an `observed_*` rule."""
+        given = self.minimum_evaluator_agreement
+        return 0.70 if given is None else given
 
     def comparisons_only(self) -> Self:
         return self.model_copy(update={"rules": [rule for rule in self.rules if rule.compares]})
