@@ -24,9 +24,10 @@ from pytest_oloproof.calls.recording import Recorded, Recording
 from pytest_oloproof.calls.retry import Retries
 from pytest_oloproof.errors import OloproofError, RunStopped, TransientFailure
 from pytest_oloproof.model.run import Execution
-from pytest_oloproof.reuse.outputs import OutputCache
+from pytest_oloproof.reuse.outputs import GroupOutputs, OutputCache
 
-CallKey = tuple[str, int, str]  # a case id, a replicate, and "system" or a criterion
+SYSTEM = "system"  # the role of whatever makes the output; an evaluator's role is its criterion
+CallKey = tuple[str, int, str]  # a case id, a replicate and a role
 
 _finishing = threading.Lock()
 
@@ -50,7 +51,7 @@ class CallOptions:
     retries: Retries = field(default_factory=Retries)
     limiter: RateLimiter | None = None
     take_turn: Callable[[], AbstractContextManager[object]] | None = None
-    outputs: OutputCache | None = None
+    outputs: OutputCache | GroupOutputs | None = None
 
 
 class Call:
@@ -58,15 +59,15 @@ class Call:
 
     # A run may queue many thousands.
     __slots__ = (
-        *("_argument", "_done", "_held", "_key", "_options", "_recording", "_started", "stopped"),
+        *("argument", "_done", "_held", "key", "_options", "_recording", "_started", "stopped"),
         *("_work", "all_replayed", "context", "exception", "execution", "on_done", "printed"),
-        *("reused", "state"),
+        *("is_outage", "reused", "state"),
     )
 
     def __init__(
         self, options: CallOptions, key: CallKey, work: Callable[[Any], Any], argument: Any
     ) -> None:
-        self._options, self._key, self._work, self._argument = options, key, work, argument
+        self._options, self.key, self._work, self.argument = options, key, work, argument
         self.state = State.QUEUED
         self.context = copy_context()
         self.on_done: Callable[[Execution], object] | None = None
@@ -74,6 +75,7 @@ class Call:
         self.execution: Execution | None = None
         self.exception: BaseException | None = None  # what the user's code raised
         self.reused = self.all_replayed = False
+        self.is_outage = False  # it failed for want of an answer, and not by the system's fault
         self.stopped: str | None = None  # why it ended with no execution
         self._started: float | None = None  # of the attempt whose code is running now
         self._recording: Recording | None = None
@@ -118,7 +120,7 @@ class Call:
         options = self._options
         self.state = State.WAITING
         if options.outputs and options.outputs.reads:
-            kept = self._hold(options.outputs.claim(self._key[:2], self._argument))
+            kept = self._hold(options.outputs.claim(self.key[:2], self.argument))
             if kept is not None:
                 self.reused = self._claim_the_end()
                 self._end(kept, None)
@@ -128,7 +130,7 @@ class Call:
         return True
 
     def _make(self) -> None:
-        recording = self._options.record(self._key)
+        recording = self._options.record(self.key)
         recording.begin()
         self._recording, process = recording, os.getpid()
         try:
@@ -155,7 +157,7 @@ class Call:
         try:
             self._started = started
             with self._recording:
-                output = self._work(self._argument)
+                output = self._work(self.argument)
         finally:
             self._started = None
             # A late answer is a timeout whether or not the watchdog came round in time.
@@ -182,24 +184,32 @@ class Call:
         if not self._claim_the_end():
             return
         assert self._recording is not None
-        options = self._options
         try:
             recorded = self._recording.finish(output=output, timed_out=timed_out)
             execution = execution_of(recorded, output, error, seconds)
-            if options.outputs and not self._is_outage(execution):
-                options.outputs.keep(self._key[:2], self._argument, execution)
         except OloproofError as reason:
             self._end(None, str(reason))
             return
         self.all_replayed = recorded.all_replayed
-        if options.limiter and recorded.all_replayed:
-            options.limiter.give_back()
-        self._end(execution, None)
+        if self._options.limiter and recorded.all_replayed:
+            self._options.limiter.give_back()
+        unanswered = self.exception and recorded.trace and recorded.trace[-1].error
+        self.is_outage = isinstance(self.exception, TransientFailure) or bool(unanswered)
+        self._keep_and_end(execution)
 
-    def _is_outage(self, execution: Execution) -> bool:
-        """Whether the call failed for want of an answer, rather than through the system's fault."""
-        unanswered = bool(execution.trace) and execution.trace[-1].error is not None
-        return isinstance(self.exception, TransientFailure) or bool(self.exception and unanswered)
+    def _conclude(self, execution: Execution) -> None:
+        """End with an execution that needed no recording of its own."""
+        if self._claim_the_end():
+            self._keep_and_end(execution)
+
+    def _keep_and_end(self, execution: Execution) -> None:
+        try:
+            if self._options.outputs and not self.is_outage:
+                self._options.outputs.keep(self.key[:2], self.argument, execution)
+        except OloproofError as reason:
+            self._end(None, str(reason))
+        else:
+            self._end(execution, None)
 
     def _claim_the_end(self) -> bool:
         with _finishing:

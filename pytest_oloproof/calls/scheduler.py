@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from pytest_oloproof.calls.call import Call
@@ -31,6 +31,8 @@ class Scheduler:
         self.halted = threading.Event()
         self.has_abandoned_calls = False
         self._queue: deque[Call] = deque()
+        self._lanes: dict[Hashable, deque[Call]] = {}  # the calls behind each busy lane's first
+        self._lane_of: dict[Call, Hashable] = {}
         self._running: dict[Call, float] = {}  # with the time at which each was taken
         self._on_own_thread: Call | None = None
         self._changed = threading.Condition(threading.Lock())
@@ -43,9 +45,15 @@ class Scheduler:
     def is_busy(self) -> bool:
         return bool(self._running)
 
-    def submit(self, call: Call) -> None:
+    def submit(self, call: Call, lane: Hashable | None = None) -> None:
+        """The calls of one `lane` run one after another, in the order given."""
         with self._changed:
             if not (refusal := self._refusal):
+                if lane in self._lanes:
+                    self._lanes[lane].append(call)
+                    return
+                if lane is not None:
+                    self._lanes[lane], self._lane_of[call] = deque(), lane
                 self._queue.append(call)
                 if self._idle:
                     self._changed.notify()
@@ -65,7 +73,8 @@ class Scheduler:
     def cancel(self, reason: str) -> None:
         """Give up the calls that have not started."""
         with self._changed:
-            waiting, self._queue = self._queue, deque()
+            waiting = [*self._queue, *(call for lane in self._lanes.values() for call in lane)]
+            self._queue, self._lanes, self._lane_of = deque(), {}, {}
         for call in waiting:
             call.stop(reason)
 
@@ -91,7 +100,20 @@ class Scheduler:
         if here in overdue and _INTERRUPT:
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
         with self._changed:
+            for call in overdue:
+                self._advance_lane(call)
             self._add_thread()
+
+    def _advance_lane(self, ended: Call) -> None:
+        """The lane's next call goes first, so that groups end in the order of their items."""
+        if (lane := self._lane_of.pop(ended, None)) is None:
+            return
+        if not self._lanes[lane]:
+            del self._lanes[lane]
+            return
+        self._queue.appendleft(call := self._lanes[lane].popleft())
+        self._lane_of[call] = lane
+        self._changed.notify()
 
     @contextmanager
     def _interruptible(self, call: Call) -> Iterator[None]:
@@ -141,6 +163,7 @@ class Scheduler:
                     return None
                 seconds = time.monotonic() - self._running.pop(finished)
                 self._typical_s += (seconds - self._typical_s) / 16
+                self._advance_lane(finished)
             if not self._queue and not self._refusal:
                 self._idle += 1
                 self._changed.wait(_IDLE_S)

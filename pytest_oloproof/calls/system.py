@@ -1,5 +1,6 @@
 """What is under test."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +13,17 @@ OPTIONS_ATTRIBUTE = "oloproof_system"
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class System:
+    """A system that is ready to be called, or whose outputs were recorded."""
+
     name: str
     version: str | None = None
     folder: Path
-    call: Callable[[Any], Any] | None = None
+    call: Callable[..., Any] | None = None
+    # What it is given besides the input.
+    config: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    fixtures: tuple[str, ...] = ()
+    takes_group_id: bool = False
+    takes_history: bool = False
     recorded: Mapping[str, Sequence[Any]] | None = None
     target: str = ""  # tells apart two systems of one name
     imported_from: Path | None = None  # the folder that its imports look in first
@@ -30,6 +38,19 @@ class System:
     @property
     def title(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
+
+    def ask(
+        self, given: Any, group_id: str, history: Sequence[Any], fixtures: Mapping[str, Any]
+    ) -> Any:
+        """Call it with its own copy of all but the fixtures. The answer may be awaitable."""
+        __tracebackhide__ = True
+        assert self.call is not None
+        keywords = copy.deepcopy(dict(self.config)) if self.config else {}
+        if self.takes_group_id:
+            keywords["group_id"] = group_id
+        if self.takes_history:
+            keywords["history"] = copy.deepcopy(history)
+        return self.call(copy.deepcopy(given), **keywords, **fixtures)
 
 
 @overload

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from pytest_oloproof.calls.spending import Budget
+from pytest_oloproof.config.user import UserOptions
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.providers.pricing import Price
 from pytest_oloproof.reuse.options import ReplayOptions
@@ -15,6 +16,7 @@ class Concurrency(StrictModel):
 
     system: int = Field(default=8, ge=1, le=1024)
     judge: int = Field(default=4, ge=1, le=1024)
+    within_groups: bool = False  # a group's cases are phrasings, and need not take turns
 
     @model_validator(mode="before")
     @classmethod
@@ -29,6 +31,8 @@ class SuiteOptions(StrictModel):
     repeats: Literal["merged", "independent"] = "merged"
     concurrency: Concurrency | None = None
     metrics: list[dict[str, Any]] = []
+    predictive: dict[str, Any] | None = None
+    user: UserOptions | None = None
     slices: list[str] = []
     replay: ReplayOptions | bool = True
     budget: Budget | None = None

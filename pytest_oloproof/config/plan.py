@@ -9,19 +9,26 @@ from typing import Any
 
 from pytest_oloproof.config.suite import Suite, locate_errors
 from pytest_oloproof.errors import ConfigError, shown_path
+from pytest_oloproof.files.document import Location
 from pytest_oloproof.gate.metrics.declared import stored_form
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion
-from pytest_oloproof.model.run import SuiteRun
-from pytest_oloproof.model.values import plain
+from pytest_oloproof.model.run import SuiteKey, SuiteRun
+from pytest_oloproof.model.values import digest, plain
 
 
-def plan_suites(suites: Iterable[Suite], folder: Path) -> dict[str, SuiteRun]:
-    """By name. Tests of one module that give the same name pool their cases."""
-    pools: dict[str, list[Suite]] = defaultdict(list)
+def plan_suites(suites: Iterable[Suite], folder: Path) -> dict[SuiteKey, SuiteRun]:
+    """Tests that give one name pool their cases, apart for each system."""
+    by_name: dict[str, list[Suite]] = defaultdict(list)
     for suite in suites:
-        pools[suite.name].append(suite)
-    return {name: _pooled(pool, folder) for name, pool in pools.items()}
+        by_name[suite.name].append(suite)
+    pools: dict[SuiteKey, list[Suite]] = defaultdict(list)
+    for named in by_name.values():
+        # In the order of their files, so that the plan does not depend on the path arguments.
+        for suite in sorted(named, key=lambda each: each.source):
+            _check_name(suite, named[0])
+            pools[suite.key].append(suite)
+    return {key: _pooled(pool, folder) for key, pool in pools.items()}
 
 
 def _pooled(pool: Sequence[Suite], folder: Path) -> SuiteRun:
@@ -31,9 +38,16 @@ def _pooled(pool: Sequence[Suite], folder: Path) -> SuiteRun:
         _check_fits(suite, first, cases)
         cases |= {case.id: case if suite.dataset else plain_case(case) for case in suite.cases}
     systems = dict.fromkeys(suite.system.title for suite in pool if suite.system)
+    source, *other_sources = dict.fromkeys(
+        Path(os.path.relpath(suite.source, folder)).as_posix() for suite in pool
+    )
+    users = [suite.user.fingerprint(_callable_of(suite)) for suite in pool if suite.user]
     plan = SuiteRun(
         name=first.name,
-        source=Path(os.path.relpath(first.source, folder)).as_posix(),
+        source=source,
+        other_sources=tuple(other_sources),
+        system_name=first.system_name,
+        simulated_user=digest(users) if users else None,
         cases=tuple(cases.values()),
         criteria=_criteria(pool),
         replicates=first.options.replicates,
@@ -55,8 +69,12 @@ def _pooled(pool: Sequence[Suite], folder: Path) -> SuiteRun:
 def _metrics(suite: Suite, plan: SuiteRun) -> Iterator[dict[str, Any]]:
     """The declared metrics in their stored form, each checked against the plan."""
     taken = {criterion.name for criterion in plan.criteria}
-    for position, entry in enumerate(suite.options.metrics):
-        at, options = ("metrics", position), dict(entry)
+    entries: dict[Location, dict[str, Any]] = {
+        ("metrics", position): dict(entry) for position, entry in enumerate(suite.options.metrics)
+    }
+    if (predictive := suite.options.predictive) is not None:
+        entries["predictive",] = {"id": "predictive", **predictive, "type": "predictive"}
+    for at, options in entries.items():
         with locate_errors(suite.declaration, *at):
             cls = suite.registry.metrics.require(str(options.pop("type", "")))
             family = suite.declaration.validate(cls, at, options)
@@ -67,20 +85,26 @@ def _metrics(suite: Suite, plan: SuiteRun) -> Iterator[dict[str, Any]]:
         yield stored_form(family, suite.registry)
 
 
-def _check_fits(suite: Suite, first: Suite, cases: dict[str, Case]) -> None:
-    if suite.source != first.source:
+def _check_name(suite: Suite, first: Suite) -> None:
+    if suite.source != first.source and not (suite.may_span_files and first.may_span_files):
         problem = (
-            f"`{suite.name}` is also a suite in {shown_path(first.source)}, and a suite never "
-            "spans files; rename one of them"
+            f"`{suite.name}` is also a suite in {shown_path(first.source)}. Rename one of them "
+            "or, if both are tests, give both the same `suite=` to pool them"
         )
         key = "project" if "project" in suite.declaration.data else "suite"
         raise suite.declaration.error((key,), problem)
+    if (suite.system_name is None) != (first.system_name is None):
+        problem = f"some tests of `{suite.name}` are run for each system, and some are not"
+        raise suite.declaration.error(("systems",), problem)
+
+
+def _check_fits(suite: Suite, first: Suite, cases: dict[str, Case]) -> None:
     if suite.options.replicates != first.options.replicates:
         raise suite.declaration.error(("replicates",), f"differs within the suite `{suite.name}`")
     if twice := next((case.id for case in suite.cases if case.id in cases), None):
         problem = (
             f"another test of the suite `{suite.name}` also has the case `{twice}`; "
-            "request all of its evaluators in one test"
+            "give it another name or id, or request all of its evaluators in one test"
         )
         raise suite.declaration.error(("suite",), problem)
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.options import SuiteOptions
+from pytest_oloproof.config.user import SimulatedUser
+from pytest_oloproof.datasets.calibration import CalibrationExample, load_calibration
 from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.errors import NOT_OURS, ConfigError, listing, suggestion
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.files.document import Document, Location
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.run import SuiteKey
 from pytest_oloproof.registry import BUILT_IN, Registry
 
 _MOST_SLICES = 1000
@@ -29,9 +32,22 @@ class Suite:
     system: System | None  # None: the test makes its own output
     evaluators: Mapping[str, Evaluator]
     options: SuiteOptions
+    system_name: str | None = None  # set where the suite is run once for each of several systems
+    may_span_files: bool = False  # a marker has named it
     registry: Registry = BUILT_IN  # where the types of its `metrics` are looked up
 
+    user: SimulatedUser | None = field(init=False)
+    calibration: Mapping[str, list[CalibrationExample]] = field(init=False)  # by criterion
+
     def __post_init__(self) -> None:
+        with locate_errors(self.declaration, "user"):
+            object.__setattr__(self, "user", self._load_user())
+        paths = {name: e.calibration for name, e in self.evaluators.items() if e.calibration}
+        examples = {name: load_calibration(self.source.parent / at) for name, at in paths.items()}
+        object.__setattr__(self, "calibration", examples)
+        if self.system and self.system.takes_history and not self._takes_turns:
+            problem = "a system that takes `history` needs each group's cases to take turns"
+            raise self.declaration.error(("concurrency", "within_groups"), problem)
         for evaluator in self.evaluators.values():
             self._check_expected(evaluator)
         for position, key in enumerate(self.options.slices):
@@ -50,6 +66,24 @@ class Suite:
     def repeats(self) -> Literal["merged", "independent"]:
         on_dataset = self.dataset and self.dataset.repeats == "independent"
         return "independent" if on_dataset else self.options.repeats
+
+    @property
+    def key(self) -> SuiteKey:
+        """The same as that of its SuiteRun."""
+        return self.name, self.system_name
+
+    def ordered_group(self, case: Case) -> str | None:
+        """The case's group, if its cases must run one after another."""
+        return case.group_id if self._takes_turns else None
+
+    @property
+    def _takes_turns(self) -> bool:
+        return not (self.options.concurrency and self.options.concurrency.within_groups)
+
+    def _load_user(self) -> SimulatedUser | None:
+        if self.options.user and not (self.system and self.system.call):
+            raise ConfigError("a simulated user needs a `system` that can be called")
+        return self.options.user.load(self.source.parent) if self.options.user else None
 
     def secrets(self) -> Iterator[str]:
         yield from self.system.secrets if self.system else ()

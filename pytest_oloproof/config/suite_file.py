@@ -8,7 +8,7 @@ from pydantic import Field
 
 from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.config.suite import Suite, locate_errors
-from pytest_oloproof.config.system_spec import load_system
+from pytest_oloproof.config.system_spec import load_systems
 from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.errors import NOT_OURS, ConfigError
@@ -17,7 +17,7 @@ from pytest_oloproof.files.document import Document
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.registry import Registry
 
-_OLOPROOF_TOOL_KEYS = ("min_slice_support", "predictive", "metamorphic", "media")
+_OLOPROOF_TOOL_KEYS = ("min_slice_support", "metamorphic", "media")
 # How the names of the oloproof tool's other evaluators begin.
 _OLOPROOF_TOOL_TYPES = (
     *("agent_", "canary_", "cascade", "citation_", "conversation_", "episode_", "every_turn"),
@@ -33,8 +33,9 @@ class SuiteFile(SuiteOptions):
     version: int = Field(default=1, ge=1, le=1)
     project: str = Field(min_length=1)
     dataset: DatasetSpec
-    system: dict[str, Any]
-    evaluators: list[dict[str, Any]] = Field(min_length=1)
+    system: dict[str, Any] | None = None
+    systems: list[dict[str, Any]] | None = Field(default=None, min_length=1)
+    evaluators: list[dict[str, Any]] = []
     export_key: Any = None
 
 
@@ -49,33 +50,50 @@ def load_suite_file(
     path: Path,
     registry: Registry,
     fixture_named: Callable[[str], Evaluator | None],
-) -> Suite:
+) -> list[Suite]:
+    """One for each of its systems."""
     document = Document.read(path)
     file = document.validate(SuiteFile, unsupported=_OLOPROOF_TOOL_KEYS)
-    evaluators: dict[str, Evaluator] = {}
-    for position, entry in enumerate(file.evaluators):
-        with locate_errors(document, "evaluators", position):
-            evaluator = _evaluator(document, position, dict(entry), registry, fixture_named)
-            name = evaluator.criterion or evaluator.default_criterion()
-            if name in evaluators:
-                raise ConfigError(f"`{name}` is given twice", key="criterion")
-            evaluators[name] = evaluator.bound(name, path.parent)
+    if file.system is None and file.systems is None:
+        raise document.error(("system",), "this key is missing")
+    if not file.evaluators and file.predictive is None:
+        raise document.error(("evaluators",), "give at least one")
+
+    def bound_evaluators() -> dict[str, Evaluator]:
+        evaluators: dict[str, Evaluator] = {}
+        for position, entry in enumerate(file.evaluators):
+            with locate_errors(document, "evaluators", position):
+                evaluator = _evaluator(document, position, dict(entry), registry, fixture_named)
+                name = evaluator.criterion or evaluator.default_criterion()
+                if name in evaluators:
+                    raise ConfigError(f"`{name}` is given twice", key="criterion")
+                evaluators[name] = evaluator.bound(name, path.parent)
+        return evaluators
+
+    # Before the systems, which may be slow to import. Each system has evaluators of its own.
+    evaluators = [bound_evaluators() for _ in range(len(file.systems or ()) or 1)]
     cases = load_dataset(file.dataset, path.parent)
-    return Suite(
-        name=file.project,
-        declaration=document,
-        cases=cases,
-        dataset=file.dataset,
-        system=load_system(document, registry),
-        evaluators=evaluators,
-        options=file,
-        registry=registry,
-    )
+    return [
+        Suite(
+            name=file.project,
+            declaration=document,
+            cases=cases,
+            dataset=file.dataset,
+            system=system,
+            system_name=name,
+            evaluators=own,
+            options=file,
+            registry=registry,
+        )
+        for (name, system), own in zip(
+            load_systems(document, registry).items(), evaluators, strict=True
+        )
+    ]
 
 
 def declared_evaluators(document: Document, registry: Registry) -> Iterator[Evaluator]:
     """Not bound yet. One that only a conftest.py has is given by its common options alone."""
-    for position, entry in enumerate(document.data["evaluators"]):
+    for position, entry in enumerate(document.data.get("evaluators") or ()):
         cls = registry.evaluators.get(str(entry.get("type")))
         options = {k: v for k, v in entry.items() if k != "type" and (cls or k in _COMMON_OPTIONS)}
         yield document.validate(cls or Evaluator, ("evaluators", position), options)

@@ -1,42 +1,65 @@
 """The `system` key, and the System that it describes."""
 
+from functools import reduce
+from operator import getitem
+
 from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.suite import locate_errors
 from pytest_oloproof.config.systems.base import SystemOptions, SystemType
 from pytest_oloproof.errors import NOT_OURS, listing, suggestion
-from pytest_oloproof.files.document import Document
+from pytest_oloproof.files.document import Document, Location
 from pytest_oloproof.registry import Registry
 
-_OLOPROOF_TOOL_KEYS = ("records", "rag", "simulated_user")
+_OLOPROOF_TOOL_KEYS = ("records", "rag")
 
 
-def load_system(declaration: Document, registry: Registry) -> System:
-    options, system_type = _read_system(declaration, registry)
-    with locate_errors(declaration, "system"):
+def load_system(declaration: Document, registry: Registry, at: Location = ("system",)) -> System:
+    options, system_type = _read_system(declaration, registry, at)
+    with locate_errors(declaration, *at):
         return system_type.build(options, declaration.path.parent)
 
 
+def load_systems(declaration: Document, registry: Registry) -> dict[str | None, System]:
+    """Those of `systems` by name, or else the one `system` under None."""
+    if declaration.data.get("systems") is None:
+        return {None: load_system(declaration, registry)}
+    if declaration.data.get("system") is not None:
+        raise declaration.error(("systems",), "give either `system` or `systems`")
+    systems: dict[str | None, System] = {}
+    for position in range(len(declaration.data["systems"])):
+        system = load_system(declaration, registry, ("systems", position))
+        if systems.setdefault(system.name, system) is not system:
+            problem = f"two systems are named `{system.name}`; give each a `name` of its own"
+            raise declaration.error(("systems", position), problem)
+    return systems
+
+
 def can_be_called(declaration: Document, registry: Registry) -> bool:
-    """False also for a type that only a conftest.py has."""
+    """False for several systems, and for a type that only a conftest.py has."""
     types = (
         registry.systems.get(k)
-        for k, given in declaration.data["system"].items()
+        for k, given in (declaration.data.get("system") or {}).items()
         if given is not None
     )
     return any(each.can_be_called for each in types if each)
 
 
-def _read_system(declaration: Document, registry: Registry) -> tuple[SystemOptions, SystemType]:
+def _read_system(
+    declaration: Document, registry: Registry, at: Location
+) -> tuple[SystemOptions, SystemType]:
     """Of the keys of `system`, one names its type and the rest are the common options."""
-    given, types = declaration.data["system"], registry.systems
+    given: Any = declaration.data
+    for step in at:
+        given = given[step]
+    types = registry.systems
     common = {key: value for key, value in given.items() if key in SystemOptions.model_fields}
     if unknown := [key for key in given if key not in common and key not in types]:
         offer = suggestion(str(unknown[0]).lower(), [*SystemOptions.model_fields, *types])
         problem = NOT_OURS if unknown[0] in _OLOPROOF_TOOL_KEYS else f"unknown key; {offer}"
-        raise declaration.error(("system", unknown[0]), problem)
-    options = declaration.validate(SystemOptions, ("system",), common)
+        raise declaration.error((*at, unknown[0]), problem)
+    options = declaration.validate(SystemOptions, at, common)
     named = [key for key, value in given.items() if key not in common and value is not None]
     if len(named) != 1:
         choices = listing((f"`{name}`" for name in types), most=20)
-        raise declaration.error(("system",), f"give exactly one of {choices}")
-    return options, declaration.validate(types[named[0]], ("system", named[0]))
+        raise declaration.error(at, f"give exactly one of {choices}")
+    return options, declaration.validate(types[named[0]], (*at, named[0]))

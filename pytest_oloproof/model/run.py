@@ -12,6 +12,7 @@ from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.trace import Trace
 
 Origin = Literal["called", "cached", "recorded"]
+SuiteKey = tuple[str, str | None]  # a suite's name, and its system's where a run has several
 RunStatus = Literal["running", "finished", "interrupted", "failed"]
 
 # The `answer_id` of results stored in format 1, which did not tell such answers apart.
@@ -77,6 +78,7 @@ class SuiteRun:
     retention_days: float = 7  # of judgments' details and requests' messages
     system: str | None = None  # its name and version
     system_name: str | None = None  # set where the run holds this suite once for each system
+    simulated_user: str | None = None  # a digest of its code and options
     repeats: Literal["merged", "independent"] = "merged"  # what rows with one input count as
     identity: Mapping[str, str] = field(default_factory=dict)  # digests of what makes the system
     reads: Mapping[str, str] = field(default_factory=dict)  # of the files it read, in format 1
@@ -87,7 +89,7 @@ class SuiteRun:
     stopped_after: int | None = None  # cases
 
     @property
-    def key(self) -> tuple[str, str | None]:
+    def key(self) -> SuiteKey:
         """What tells it from the run's other suites and systems."""
         return self.name, self.system_name
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_oloproof.plugin.compat import is_marked
+from pytest_oloproof.plugin.compat import has_marked_parameters
+from pytest_oloproof.plugin.distribution import GroupScheduling
 from pytest_oloproof.plugin.gc_tuning import gc_paused, skip_final_collections
 from pytest_oloproof.plugin.options import is_asked_for
 
@@ -27,6 +28,7 @@ class Activation:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._is_xdist_worker = hasattr(config, "workerinput")
+        self._groups = GroupScheduling()
         self._unopened_classes: set[pytest.Class] = set()
         # Not properties: pytest 8.3 reads every attribute of a plugin, in search of fixtures.
         self._settings: Settings | None = None
@@ -82,9 +84,13 @@ class Activation:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
+        if metafunc.definition.get_closest_marker("oloproof"):
+            with self._wake_worker().declaring(metafunc):
+                return (yield)
         outcome = yield
-        if is_marked(metafunc):
-            self._wake_worker().declare_test(metafunc)
+        if has_marked_parameters(metafunc):
+            with self._wake_worker().declaring(metafunc):
+                pass
         return outcome
 
     @pytest.hookimpl(wrapper=True)
@@ -107,7 +113,12 @@ class Activation:
     def pytest_configure_node(self, node: Any) -> None:
         briefing = self._wake_settings().briefing() if is_asked_for(self._config.option) else {}
         same_disk = bool(node.gateway.spec.popen and not node.gateway.spec.chdir)
-        node.workerinput["oloproof"] = {**briefing, "same_disk": same_disk}
+        channel = self._groups.open_channel(node)
+        node.workerinput["oloproof"] = {**briefing, "same_disk": same_disk, "channel": channel}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self._groups.apply(self._config)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

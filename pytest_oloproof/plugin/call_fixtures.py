@@ -8,9 +8,10 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import FunctionEvaluator
-from pytest_oloproof.plugin.compat import FixtureGraph, calls_of, is_parameter
+from pytest_oloproof.plugin.compat import FixtureGraph, is_parameter
 from pytest_oloproof.reuse.fingerprint import is_library
 
 EVALUATOR_ATTRIBUTE = "oloproof_evaluator"
@@ -33,7 +34,9 @@ class CallFixtures:
     of_plugins: tuple[str, ...]  # those of `per_case` that other plugins define
     idle: tuple[str, ...]  # those of `of_plugins` that do nothing on an unmarked item
     requested: tuple[str, ...]  # function-scoped ones that the test asks for by name
-    parameters: tuple[str, ...] = ()  # of the test, where a fixture depends on them
+    binding: tuple[
+        str, ...
+    ] = ()  # per-case ones that the system takes, and parameters that steer it
 
     def never_outrun(self, items: Sequence[pytest.Item]) -> list[str]:
         """What not even `concurrency` overrides: a plugin's fixture that the test has asked for."""
@@ -43,7 +46,7 @@ class CallFixtures:
             or not _HARMLESS_MARKS.issuperset(marks)
         )
         at_work = (name for name in self.of_plugins if asked or name in self.requested)
-        return [*at_work, *self.parameters]
+        return [*at_work, *self.binding]
 
     def of_each_call(self, items: Sequence[pytest.Item]) -> list[str]:
         """What keeps a system from being called ahead by default."""
@@ -71,8 +74,9 @@ def has_own_output(graph: FixtureGraph) -> bool:
     return not all(map(_is_ours, graph.definitions.get("output", ())))
 
 
-def call_fixtures(graph: FixtureGraph, named: Iterable[str] = ()) -> CallFixtures:
+def call_fixtures(graph: FixtureGraph, suite: Suite, named: Iterable[str] = ()) -> CallFixtures:
     """`named` are the fixtures that the test asks for by name."""
+    of_system = _of_system(graph, suite)
     judging = {"output", *evaluators_in(graph)}
     first = [name for name in graph.requested if judging.isdisjoint(closure(graph, [name]))]
     in_force = {name: graph.definitions[name][-1] for name in closure(graph, first)}
@@ -99,26 +103,31 @@ def call_fixtures(graph: FixtureGraph, named: Iterable[str] = ()) -> CallFixture
             if in_force[name].func.__module__.startswith(_IDLE_UNTIL_MARKED)
         ),
         requested=tuple(name for name in each_time if name in asked_for),
+        binding=tuple(name for name in each_time if name in of_system),
     )
 
 
-def call_fixtures_of_test(metafunc: pytest.Metafunc) -> CallFixtures:
+def call_fixtures_of_test(
+    metafunc: pytest.Metafunc, suite: Suite, calls: Sequence[Any]
+) -> CallFixtures:
     """Those of its fixtures, with what its parameters and its body may do to the calls."""
     definition, function = metafunc.definition, metafunc.function
     graph = FixtureGraph.of(definition)
     named = [*inspect.signature(function).parameters]
     named += [name for mark in definition.iter_markers("usefixtures") for name in mark.args]
-    found = call_fixtures(graph, named)
+    found = call_fixtures(graph, suite, named)
     fixtures = {
         name: graph.definitions[name][-1]
         for name in closure(graph, found.before_call)
         if not is_parameter(graph.definitions[name][-1])
     }
-    reached = {*fixtures, *(name for each in fixtures.values() for name in each.argnames)} - {
-        "case"
-    }
-    parameters = [
-        name for call in calls_of(metafunc)[:1] for name in call.params if name in reached
+    reached = {*fixtures, *(name for each in fixtures.values() for name in each.argnames)}
+    reached |= {*suite.system.fixtures} if suite.system else set()
+    parameters = [name for call in calls[:1] for name in call.params if name in reached - {"case"}]
+    # Within one system, a parameter that has a single value steers nothing from case to case.
+    steering = [name for name in parameters if len({id(call.params[name]) for call in calls}) > 1]
+    steering += [
+        name for name in found.per_case if {name, *fixtures[name].argnames} & {*parameters}
     ]
     judging = [*{"request"}.intersection(named), *{"output"}.intersection(graph.definitions)]
     judging += evaluators_in(graph)
@@ -127,9 +136,9 @@ def call_fixtures_of_test(metafunc: pytest.Metafunc) -> CallFixtures:
     return replace(
         found,
         modules={**found.modules, **{name: [definition.path] for name in parameters}},
-        per_case=(*found.per_case, *parameters, *(["the test's patches"] if patches else [])),
+        per_case=(*found.per_case, *(["the test's patches"] if patches else [])),
         requested=(*found.requested, *judging),
-        parameters=tuple(parameters),
+        binding=(*found.binding, *steering),
     )
 
 
@@ -144,6 +153,24 @@ def closure(graph: FixtureGraph, names: Iterable[str]) -> list[str]:
             if each in graph.definitions and each not in found
         ]
     return found
+
+
+def _of_system(graph: FixtureGraph, suite: Suite) -> list[str]:
+    """The fixtures that the system takes, with all that they request."""
+    for name in suite.system.fixtures if suite.system else ():
+        if name not in graph.definitions:
+            problem = (
+                f"the callable's parameter `{name}` has no default, and is not `group_id`, "
+                "`history`, a key of `config` or a fixture"
+            )
+        elif seen := {"case", "output", *evaluators_in(graph)} & {*closure(graph, [name])}:
+            problem = (
+                f"through `{name}` the callable would get `{min(seen)}`, and see what is expected"
+            )
+        else:
+            continue
+        raise suite.declaration.error(("system",), problem)
+    return closure(graph, suite.system.fixtures if suite.system else ())
 
 
 def _helper_fixtures(graph: FixtureGraph, evaluator: str) -> tuple[Any, ...]:

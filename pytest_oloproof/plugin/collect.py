@@ -1,6 +1,7 @@
 """From suites to items: each item gets a case to run, and each suite a runner."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -8,12 +9,12 @@ import pytest
 from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.values import printable
+from pytest_oloproof.model.values import digest, printable
 from pytest_oloproof.plugin.call_fixtures import CallFixtures, call_fixtures, call_fixtures_of_test
-from pytest_oloproof.plugin.compat import FixtureGraph, calls_of, relabelled
+from pytest_oloproof.plugin.compat import FixtureGraph, calls_of, noting_axes, relabelled
 from pytest_oloproof.plugin.fixtures import CASE_RUN, own_copy
 from pytest_oloproof.plugin.gc_tuning import gc_paused
-from pytest_oloproof.plugin.marker import declared_suite
+from pytest_oloproof.plugin.marker import Declared, MarkedTest
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.suite_file import SuiteFileCollector
 from pytest_oloproof.running.runner import CaseRun, SuiteRunner
@@ -25,10 +26,9 @@ class Collection:
     def __init__(self, settings: Settings, unopened_classes: set[pytest.Class]) -> None:
         self._settings, self._unopened_classes = settings, unopened_classes
         self.fixtures: dict[SuiteRunner, CallFixtures] = {}  # of every runner
-        self._runners: dict[str, SuiteRunner] = {}  # by the node id of the test or the file
-        self._case_runs: dict[
-            tuple[pytest.Collector | None, str], CaseRun
-        ] = {}  # by parent and name
+        # A runner by its test or file and its system, and a case by its item's parent and name.
+        self._runners: dict[tuple[str, str | None], SuiteRunner] = {}
+        self._case_runs: dict[tuple[object, str], CaseRun] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -46,33 +46,44 @@ class Collection:
         file.gather = self._declare_file
         return file
 
-    def declare_test(self, metafunc: pytest.Metafunc) -> None:
-        definition = metafunc.definition
+    @contextmanager
+    def declaring(self, metafunc: pytest.Metafunc) -> Iterator[None]:
+        """Around pytest's own parametrizing of a marked test."""
+        test = None
         with self._settings.keeping_error(), gc_paused():
-            suite = declared_suite(metafunc)
-            runner = self._runner(definition.nodeid, suite, call_fixtures_of_test(metafunc))
-            calls, graph = calls_of(metafunc), FixtureGraph.of(definition)
-            sees_case = "case" in graph.requested or any(
-                "case" in each.argnames for found in graph.definitions.values() for each in found
-            )
-            if not calls and (suite.options.replicates > 1 or suite.cases[0].group_id):
+            self._settings.secrets.add_folder(metafunc.definition.path.parent)
+            test = MarkedTest(metafunc)
+        with noting_axes(metafunc) as axes:
+            yield
+        with self._settings.keeping_error(), gc_paused():
+            if test:
+                self._label_items(metafunc, test.suites(axes))
+
+    def _label_items(self, metafunc: pytest.Metafunc, declared: list[Declared]) -> None:
+        """Leave the test with one parameter set for each system, case and replicate."""
+        definition, graph = metafunc.definition, FixtureGraph.of(metafunc.definition)
+        sees_case = "case" in graph.requested or any(
+            "case" in each.argnames for found in graph.definitions.values() for each in found
+        )
+        labelled = []
+        for suite, calls in declared:
+            fixtures = call_fixtures_of_test(metafunc, suite, calls)
+            runner = self._runner(definition.nodeid, suite, fixtures)
+            if not calls and suite.options.replicates == 1 and not suite.cases[0].group_id:
+                run = CaseRun(runner, suite.cases[0], 0)
+                self._case_runs[definition.parent, definition.name] = run
+                return
+            if not calls:
                 metafunc.fixturenames.append("oloproof_case")  # only to have an id to write in
                 metafunc.parametrize("oloproof_case", [None], ids=["case"])
-                calls = calls_of(metafunc)
-            if not calls:
-                self._case_runs[definition.parent, definition.name] = CaseRun(
-                    runner, suite.cases[0], 0
-                )
-                return
-            labelled = []
-            for call, case in zip(calls, suite.cases, strict=True):
+            for call, case in zip(calls or calls_of(metafunc), suite.cases, strict=True):
                 given = call.params.get("case")
                 is_case = isinstance(given, Case)
-                for label, run in _case_runs(runner, case, case.id if is_case else call.id):
+                for label, run in _case_runs(runner, case, None if is_case else call.id):
                     own = {"case": own_copy(given)} if is_case and sees_case else {}
                     labelled.append(relabelled(call, label, own))
                     self._case_runs[definition.parent, f"{definition.name}[{label}]"] = run
-            calls[:] = labelled
+        calls_of(metafunc)[:] = labelled
 
     def complete(self, items: list[pytest.Item]) -> None:
         """Give the items their cases, and see the whole of every suite that any is part of."""
@@ -87,49 +98,57 @@ class Collection:
                 problem = "the marker works on plain pytest tests, not on unittest's"
                 raise ConfigError(problem, file=item.path, key=item.name)
         self._case_runs.clear()
-        if self._settings.worker and self._settings.stops_early:
-            _keep_on_one_worker(items, self._settings.config)
+        if self._settings.worker:
+            _mark_xdist_groups(items, self._settings)
 
     def _declare_file(self, file: SuiteFileCollector) -> Iterator[pytest.Item]:
         with self._settings.keeping_error(), gc_paused():
             if self._settings.error:
                 return  # importing the system may be slow, and could only add a second fault
             self._settings.secrets.add_folder(file.path.parent)
-            suite, graph = file.load()
-            runner = self._runner(str(file.path), suite, call_fixtures(graph))
-            for case in suite.cases:
-                for label, run in _case_runs(runner, case, case.id):
-                    item = file.item(label)
-                    item.stash[CASE_RUN] = run
-                    yield item
+            suites, graph = file.load()
+            for suite in suites:
+                runner = self._runner(str(file.path), suite, call_fixtures(graph, suite))
+                for case in suite.cases:
+                    for label, run in _case_runs(runner, case):
+                        item = file.item(label)
+                        item.stash[CASE_RUN] = run
+                        yield item
 
-    def _runner(self, key: str, suite: Suite, fixtures: CallFixtures) -> SuiteRunner:
-        if key not in self._runners:
+    def _runner(self, declared_in: str, suite: Suite, fixtures: CallFixtures) -> SuiteRunner:
+        if (key := (declared_in, suite.system_name)) not in self._runners:
             runner = SuiteRunner(suite, self._settings.option.oloproof_concurrency)
             self._runners[key], self.fixtures[runner] = runner, fixtures
             secrets = self._settings.secrets
-            secrets.add_folder(suite.source.parent)
             secrets.add(suite.secrets())
             ids = (name for case in suite.cases for name in (case.id, case.group_id) if name)
-            secrets.keep([suite.name, *suite.evaluators, *ids])
+            secrets.keep([*filter(None, suite.key), *suite.evaluators, *ids])
         return self._runners[key]
 
 
-def _case_runs(runner: SuiteRunner, case: Case, label: str) -> Iterator[tuple[str, CaseRun]]:
-    """With the group in each label, so that `-k` can select a conversation."""
+def _case_runs(
+    runner: SuiteRunner, case: Case, own_label: str | None = None
+) -> Iterator[tuple[str, CaseRun]]:
+    """With the system and the group in each label, so that `-k` can select either."""
+    label = own_label or case.id
     if case.group_id and case.group_id not in label:
         label = f"{case.group_id}-{label}"
+    if runner.suite.system_name and not own_label:
+        label = f"{runner.suite.system_name}-{label}"
     label, replicates = printable(label), runner.suite.options.replicates
     for replicate in range(replicates):
         yield f"{label}-r{replicate}" if replicates > 1 else label, CaseRun(runner, case, replicate)
 
 
-def _keep_on_one_worker(items: list[pytest.Item], config: pytest.Config) -> None:
-    """A look needs all results so far, and xdist has no way to tell workers to wait for one."""
-    config.option.loadgroup = True
-    for item in items:
-        if CASE_RUN in item.stash:
-            item.add_marker(pytest.mark.xdist_group("oloproof"))
+def _mark_xdist_groups(items: list[pytest.Item], settings: Settings) -> None:
+    """An early look needs all results so far, and xdist cannot tell workers to wait for one."""
+    if settings.stops_early:
+        settings.option.loadgroup = True
+    for item in items if settings.option.loadgroup else ():
+        if run := item.stash.get(CASE_RUN, None):
+            group = "oloproof" if settings.stops_early else run.runner.suite.ordered_group(run.case)
+            if group:
+                item.add_marker(pytest.mark.xdist_group(digest(group)[:8]))
 
 
 def _open(collector: pytest.Collector) -> None:

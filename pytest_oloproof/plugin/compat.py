@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 from traceback import walk_stack
@@ -32,9 +35,56 @@ def calls_of(metafunc: pytest.Metafunc) -> list[Any]:
     return metafunc._calls
 
 
-def is_marked(metafunc: pytest.Metafunc) -> bool:
-    on_parameters = (mark.name == "oloproof" for call in calls_of(metafunc) for mark in call.marks)
-    return metafunc.definition.get_closest_marker("oloproof") is not None or any(on_parameters)
+def id_parts(call: Any) -> Sequence[str]:
+    """One for each time that the test was parametrized."""
+    parts: Sequence[str] = call._idlist
+    return parts
+
+
+@contextmanager
+def noting_axes(metafunc: pytest.Metafunc) -> Iterator[list[list[str]]]:
+    """The names of each `parametrize` meanwhile, whether from a mark, a fixture or a hook."""
+    axes: list[list[str]] = []
+    parametrize = metafunc.parametrize
+
+    def noting(argnames: str | Sequence[str], *others: Any, **keywords: Any) -> None:
+        __tracebackhide__ = True
+        parametrize(argnames, *others, **keywords)
+        axes.append(
+            argnames.replace(",", " ").split() if isinstance(argnames, str) else [*argnames]
+        )
+
+    vars(metafunc)["parametrize"] = noting
+    try:
+        yield axes
+    finally:
+        del vars(metafunc)["parametrize"]
+
+
+def requesting(parent: Any, names: Sequence[str]) -> pytest.Function:
+    """A test that is never run, but through which pytest resolves these fixtures."""
+
+    def case(**fixtures: object) -> None:
+        """A case of a suite."""
+
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    vars(case)["__signature__"] = inspect.Signature(parameters)
+    return pytest.Function.from_parent(parent, name="case", callobj=case)
+
+
+def add_fixtures(metafunc: pytest.Metafunc, names: Sequence[str]) -> None:
+    """As if the test had asked for them, so that they can be parametrized too."""
+    ours = metafunc.definition._fixtureinfo
+    theirs = requesting(metafunc.definition.parent, names)._fixtureinfo
+    ours.names_closure.extend(
+        each for each in theirs.names_closure if each not in ours.names_closure
+    )
+    ours.name2fixturedefs.update({**theirs.name2fixturedefs, **ours.name2fixturedefs})
+    object.__setattr__(ours, "initialnames", tuple(dict.fromkeys([*ours.initialnames, *names])))
+
+
+def has_marked_parameters(metafunc: pytest.Metafunc) -> bool:
+    return any(mark.name == "oloproof" for call in calls_of(metafunc) for mark in call.marks)
 
 
 def relabelled(call: Any, label: str, parameters: Mapping[str, object]) -> Any:
@@ -98,6 +148,25 @@ def queued_on_worker(config: pytest.Config) -> Iterator[int]:
     with worker.torun.lock() as queue:
         queued = [getattr(worker, "nextitem_index", None), *islice(queue, 20_000)]
     yield from (position for position in queued if isinstance(position, int))
+
+
+def test_files(config: pytest.Config) -> Iterator[Path]:
+    """The test modules that pytest would collect if it were given no path."""
+    skipped, patterns = config.getini("norecursedirs"), config.getini("python_files")
+    starts = [found for each in config.getini("testpaths") for found in config.rootpath.glob(each)]
+    for start in starts or [
+        config.inipath.parent if config.inipath else config.invocation_params.dir
+    ]:
+        for folder, folders, names in os.walk(start):
+            folders[:] = [
+                name
+                for name in folders
+                if not any(fnmatch(name, each) for each in skipped)
+                and not Path(folder, name, "pyvenv.cfg").exists()
+            ]
+            yield from (
+                Path(folder, n) for n in names if any(fnmatch(n, each) for each in patterns)
+            )
 
 
 def load_conftests(config: pytest.Config, path: Path) -> None:

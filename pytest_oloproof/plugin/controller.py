@@ -5,21 +5,23 @@ from collections import defaultdict
 from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import pytest
 
 from pytest_oloproof.errors import ConfigError, OloproofError
-from pytest_oloproof.model.run import Result, Run, Spend, SuiteRun
+from pytest_oloproof.model.run import Result, Run, Spend, SuiteKey, SuiteRun
 from pytest_oloproof.plugin.compat import load_conftests
 from pytest_oloproof.plugin.exit_status import SessionOutcome
 from pytest_oloproof.plugin.messages import Closing, read_message
-from pytest_oloproof.plugin.options import EXIT_STATUS
+from pytest_oloproof.plugin.options import EXIT_STATUS, is_asked_for
 from pytest_oloproof.plugin.progress import Progress
 from pytest_oloproof.plugin.publishing import Publisher
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.reuse.cache import Cache
 from pytest_oloproof.reuse.outputs import RESUME_PREFIX
+from pytest_oloproof.store.shards import with_observations
 
 _WORST_FIRST = "missed", "errored", "pending", "passed"
 _LABELS = {"missed": "m", "errored": "e", "pending": "?"}
@@ -31,8 +33,8 @@ class Controller:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._publisher = settings, Publisher(settings)
         self._outcome = SessionOutcome(gating=settings.gating)
-        self._results: dict[str, dict[tuple[str, int], Result]] = defaultdict(dict)
-        self._skipped: dict[str, set[str]] = defaultdict(set)
+        self._results: dict[SuiteKey, dict[tuple[str, int], Result]] = defaultdict(dict)
+        self._skipped: dict[SuiteKey, set[str]] = defaultdict(set)
         self._closings: list[Closing] = []
         self._progress = Progress()
         self._session: pytest.Session | None = None
@@ -46,9 +48,11 @@ class Controller:
                 run = self._new_run()
                 settings.project.runs.begin(run)
                 self._run = run
-        scatters = settings.config.getoption("dist", "no") in ("load", "worksteal")
-        if settings.stops_early and scatters:  # the workers then keep the cases on one worker
-            settings.option.dist = "loadgroup"
+        mode = settings.config.getoption("dist", "no")
+        if settings.stops_early and mode in ("load", "worksteal"):
+            settings.option.dist = "loadgroup"  # the workers then put all cases in one group
+        elif mode == "worksteal" and is_asked_for(settings.option):
+            settings.option.dist = "load"  # stealing would split groups, and repeat calls
 
     def hear_report(self, report: pytest.TestReport) -> None:
         # Taken off the report, which pytest keeps to the end: outputs can be large.
@@ -141,9 +145,9 @@ class Controller:
         return replace(run, policy=policy, policy_path=Path(path).as_posix())
 
     def _assembled(self) -> Run:
-        plans: dict[str, list[SuiteRun]] = defaultdict(list)
+        plans: dict[SuiteKey, list[SuiteRun]] = defaultdict(list)
         for plan in (plan for each in self._closings for plan in each.suites):
-            plans[plan.name].append(plan)
+            plans[plan.key].append(plan)
         notes = [*self._settings.notes, *(note for each in self._closings for note in each.notes)]
         return replace(
             self._run or self._new_run(),
@@ -155,11 +159,11 @@ class Controller:
 
     def _with_results(self, copies: list[SuiteRun]) -> SuiteRun:
         """Each worker has sent the plan, with what it alone saw."""
-        plan = copies[0]
-        heard = self._results[plan.name]
+        plan = reduce(with_observations, copies)
+        heard = self._results[plan.key]
         keys = ((case.id, each) for case in plan.cases for each in range(plan.replicates))
         stops = (each.stopped_after for each in copies if each.stopped_after is not None)
-        left_out = self._skipped[plan.name].union(plan.unselected)
+        left_out = self._skipped[plan.key].union(plan.unselected)
         if self._settings.option.oloproof_rerun:  # second tries alone may never pass a release
             left_out.clear()
         return replace(

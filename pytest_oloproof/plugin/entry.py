@@ -14,6 +14,7 @@ from pytest_oloproof.plugin.options import START, Start, add_options
 
 if TYPE_CHECKING:
     from pytest_oloproof.model.case import Case
+    from pytest_oloproof.model.trace import Trace
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -59,3 +60,19 @@ def case(request: pytest.FixtureRequest) -> Case:
     from pytest_oloproof.plugin.fixtures import case_run_of, own_copy
 
     return own_copy(case_run_of(request).case)
+
+
+@pytest.fixture
+def trace(request: pytest.FixtureRequest, output: Any) -> Trace:
+    """The model requests that were made for this case's output."""
+    from pytest_oloproof.plugin.fixtures import execution_of
+
+    return execution_of(request).trace
+
+
+@pytest.fixture
+def usage(request: pytest.FixtureRequest, output: Any) -> Any:
+    """The tokens, cost and steps that this case's output took."""
+    from pytest_oloproof.plugin.fixtures import execution_of, usage_of
+
+    return usage_of(execution_of(request))

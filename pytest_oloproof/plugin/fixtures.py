@@ -13,6 +13,7 @@ from pytest_oloproof.evaluators.judging import guarded
 from pytest_oloproof.evaluators.source import source_digest
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution
 from pytest_oloproof.model.values import plain
 from pytest_oloproof.plugin.call_fixtures import EVALUATOR_ATTRIBUTE
 from pytest_oloproof.running.runner import CaseRun
@@ -59,6 +60,10 @@ def case_run_of(request: pytest.FixtureRequest) -> CaseRun:
         problem = f"the fixture `{request.fixturename}` needs @pytest.mark.oloproof on the test"
         pytest.fail(problem, pytrace=False)
     return run
+
+
+def execution_of(request: pytest.FixtureRequest) -> Execution:
+    return case_run_of(request).execution or Execution()
 
 
 def own_copy(case: Case) -> Case:

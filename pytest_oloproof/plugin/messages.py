@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pytest_oloproof.credentials import Secrets
-from pytest_oloproof.model.run import Result, Spend, SuiteRun
+from pytest_oloproof.model.run import Result, Spend, SuiteKey, SuiteRun
 from pytest_oloproof.model.values import compact
 from pytest_oloproof.store import codec
 
 
-def result_message(suite: str, result: Result, secrets: Secrets) -> str:
+def result_message(suite: SuiteKey, result: Result, secrets: Secrets) -> str:
     return secrets.safe_json([suite, codec.result_row(result)])
 
 
-def skip_message(suite: str, case_id: str, secrets: Secrets) -> str:
+def skip_message(suite: SuiteKey, case_id: str, secrets: Secrets) -> str:
     return secrets.safe_json([suite, case_id])
 
 
-def read_message(text: str) -> tuple[str, Result | str]:
+def read_message(text: str) -> tuple[SuiteKey, Result | str]:
     """The suite, and a result or the id of a case that the user skipped."""
-    suite, row = json.loads(text)
-    return suite, row if isinstance(row, str) else codec.result_from(row)
+    (name, system), row = json.loads(text)
+    return (name, system), row if isinstance(row, str) else codec.result_from(row)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,25 +1,26 @@
 """Everything that is settled between collection and the first call."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 
 import pytest
 
 from pytest_oloproof.config.plan import plan_suites
 from pytest_oloproof.deciding import align_baseline
-from pytest_oloproof.errors import listing
+from pytest_oloproof.errors import RunStopped, listing, shown_path
 from pytest_oloproof.gate.binding import BoundRule, UnknownSuiteError, bind
 from pytest_oloproof.gate.pairing import counterpart, pair
 from pytest_oloproof.gate.policy import slice_of
-from pytest_oloproof.gate.rules import Decision
-from pytest_oloproof.gate.verdict import decide
+from pytest_oloproof.gate.verdict import Verdict, decide
 from pytest_oloproof.model.rating import Rating
-from pytest_oloproof.model.run import Run, SuiteRun
-from pytest_oloproof.model.values import digest
+from pytest_oloproof.model.run import Run, SuiteKey, SuiteRun
+from pytest_oloproof.model.values import digest, plain
 from pytest_oloproof.plugin.call_fixtures import CallFixtures
 from pytest_oloproof.plugin.fixtures import CASE_RUN
+from pytest_oloproof.plugin.marker import other_declarations
 from pytest_oloproof.plugin.settings import ANY_SUITE, Settings
 from pytest_oloproof.running.caching import Freshness, SystemCaching
 from pytest_oloproof.running.runner import CaseRun, SuiteRunner
@@ -31,20 +32,30 @@ from pytest_oloproof.running.stopping import EarlyStop, with_looks
 class SessionPlan:
     """The suites as they are to run, and what the policy has to say about them."""
 
-    suites: Mapping[str, SuiteRun] = field(default_factory=dict)  # with no results yet
+    suites: dict[SuiteKey, SuiteRun] = field(default_factory=dict)  # with no results yet
     fixtures: Mapping[SuiteRunner, CallFixtures] = field(default_factory=dict)
     ratings: Mapping[str, Rating] = field(default_factory=dict)
     # For each suite that a rule names: the cases on which a rule answers for each test body.
-    gated: Mapping[str, Mapping[str, set[str]]] = field(default_factory=dict)
+    gated: Mapping[SuiteKey, Mapping[str, set[str]]] = field(default_factory=dict)
     early_stop: EarlyStop | None = None
 
     def is_gated(self, run: CaseRun) -> bool:
-        return run.runner.suite.name in self.gated
+        return run.runner.suite.key in self.gated
 
     def answers_for_body(self, run: CaseRun) -> bool:
         """Whether a rule decides on this case's body, so that a failed assert need not."""
-        by_criterion = self.gated.get(run.runner.suite.name, {})
+        by_criterion = self.gated.get(run.runner.suite.key, {})
         return run.case.id in by_criterion.get(run.runner.body_criterion or "", ())
+
+    def note_observations(self, runner: SuiteRunner, *, wait: bool) -> None:
+        """Take in what the runner has seen of its judges. `wait` is for their calibration."""
+        suite = self.suites[runner.suite.key]
+        try:
+            criteria = tuple(runner.as_observed(each, wait=wait) for each in suite.criteria)
+        except RunStopped as reason:
+            runner.session.failure = runner.session.failure or str(reason)
+            criteria = tuple(runner.as_observed(each, wait=False) for each in suite.criteria)
+        self.suites[suite.key] = replace(suite, criteria=criteria)
 
 
 def plan_session(
@@ -70,44 +81,80 @@ def plan_session(
             items_of[run.runner].append(item)
     suites = _with_unselected(suites, items)
     for runner, applying in fixtures.items():
-        freshness = _freshness(settings, suites[runner.suite.name])
+        freshness = _freshness(settings, suites[runner.suite.key])
         caching = SystemCaching(runner.suite, calls, applying.modules, freshness)
         ahead = _may_call_ahead(runner, applying, items_of[runner], calls)
         runner.prepare(calls, caching, calls_ahead=ahead)
         _check_remote_workers(runner, calls)
-    early_stop = None
+        _show_baseline(runner, counterpart(suites[runner.suite.key], whole, settings.baseline))
+    _check_nothing_is_hidden(fixtures, settings, calls)
+    plan = SessionPlan(suites, fixtures, ratings, gated)
     if settings.stops_early:
-        for name in (name for name in gated if not suites[name].unselected):
+        plan = _with_early_stopping(plan, settings, baseline)
+    _arrange(items, suites, {runner.suite.key for runner in items_of if runner.suite.system})
+    return plan
+
+
+def _with_early_stopping(
+    plan: SessionPlan, settings: Settings, baseline: Run | None
+) -> SessionPlan:
+    policy, suites = settings.policy, plan.suites
+    for name in {name for name, _ in plan.gated}:
+        systems = [suite for suite in suites.values() if suite.name == name]
+        if not any(suite.unselected for suite in systems):
             # The order changes with the system, so nobody can tune to the cases that come first.
-            systems = [r.caching.fingerprint.parts for r in fixtures if r.suite.name == name]
-            suites[name] = with_looks(suites[name], digest(policy.early_stopping_seed, systems))
+            parts = [r.caching.fingerprint.parts for r in plan.fixtures if r.suite.name == name]
+            seed = digest(policy.early_stopping_seed, parts)
+            suites |= {suite.key: with_looks(suite, seed) for suite in systems}
 
-        def decisions(so_far: list[SuiteRun]) -> list[Decision]:
-            run = Run("", "", "", None, "finished", tuple(so_far))
-            return decide(run, policy, baseline, ratings, settings.registry).decisions
+    def verdict(so_far: list[SuiteRun]) -> Verdict:
+        for runner in plan.fixtures:
+            plan.note_observations(runner, wait=True)
+        observed = (replace(each, criteria=suites[each.key].criteria) for each in so_far)
+        run = Run("", "", "", None, "finished", tuple(observed))
+        return decide(run, policy, baseline, plan.ratings, settings.registry)
 
-        early_stop = EarlyStop(suites, decisions)
-    _arrange(items, suites, {runner.suite.name for runner in items_of if runner.suite.system})
-    return SessionPlan(suites, fixtures, ratings, gated, early_stop)
+    return replace(plan, early_stop=EarlyStop(suites, verdict))
+
+
+def _show_baseline(runner: SuiteRunner, baseline: SuiteRun | None) -> None:
+    for evaluator in runner.suite.evaluators.values():
+        if evaluator.needs_baseline and baseline:
+            suite = runner.suite
+            ours = {case.id: digest(plain(case.input)) for case in suite.cases}
+            same = {case.id for case in baseline.cases if ours.get(case.id) == digest(case.input)}
+            outputs: dict[str, list[object]] = defaultdict(list)
+            for result in baseline.results:
+                if result.case_id in same and result.execution.error is None:
+                    outputs[result.case_id].append(result.execution.output)
+            evaluator.use_baseline(dict(outputs))
+
+
+def _check_nothing_is_hidden(
+    runners: Iterable[SuiteRunner], settings: Settings, calls: CallSession
+) -> None:
+    """A suite may span test files, so the files that pytest was not given may hold more of it."""
+    named = [runner.suite for runner in runners if runner.suite.may_span_files]
+    if named and settings.is_narrowed and settings.gating and settings.policy.block_on_partial_run:
+        for name, file in islice(other_declarations(named, settings.config), 1):
+            calls.failure = f"The suite {name} goes on in {shown_path(file)}, which was left out."
 
 
 def _bind_rules(settings: Settings, suites: list[SuiteRun]) -> list[BoundRule]:
-    option = settings.option
     try:
         return bind(settings.policy, suites, settings.registry)
     except UnknownSuiteError as error:
-        paths = option.file_or_dir or option.ignore or option.ignore_glob
-        if paths or getattr(option, "lf", False):
+        if settings.is_narrowed:
             error.problem += " (the path arguments may have hidden its suite)"
         raise
 
 
 def _gated_cases(
     rules: list[BoundRule], suites: list[SuiteRun], baseline: Run | None
-) -> dict[str, dict[str, set[str]]]:
-    gated: dict[str, dict[str, set[str]]] = {}
+) -> dict[SuiteKey, dict[str, set[str]]]:
+    gated: dict[SuiteKey, dict[str, set[str]]] = {}
     for rule, suite, metric in rules:
-        by_criterion = gated.setdefault(suite.name, defaultdict(set))
+        by_criterion = gated.setdefault(suite.key, defaultdict(set))
         key, value = slice_of(rule.scope or "")
         for body in (each for each in metric.criteria if each.is_test_body):
             ids = {case.id for case in suite.cases if not key or case.slice_value(key) == value}
@@ -117,16 +164,18 @@ def _gated_cases(
     return gated
 
 
-def _select(items: list[pytest.Item], suites: Mapping[str, SuiteRun], settings: Settings) -> None:
+def _select(
+    items: list[pytest.Item], suites: Mapping[SuiteKey, SuiteRun], settings: Settings
+) -> None:
     """Deselect the cases that `--oloproof-rerun`, `-cases` and `-shard` leave out."""
     if settings.chosen is None and not settings.option.oloproof_shard:
         return
-    chosen = {name: _chosen_ids(suite, settings) for name, suite in suites.items()}
+    chosen = {key: _chosen_ids(suite, settings) for key, suite in suites.items()}
     kept: list[pytest.Item] = []
     dropped: list[pytest.Item] = []
     for item in items:
         run = item.stash.get(CASE_RUN, None)
-        wanted = run is None or run.case.id in chosen[run.runner.suite.name]
+        wanted = run is None or run.case.id in chosen[run.runner.suite.key]
         (kept if wanted else dropped).append(item)
     items[:] = kept
     settings.config.hook.pytest_deselected(items=dropped)
@@ -142,21 +191,21 @@ def _chosen_ids(suite: SuiteRun, settings: Settings) -> set[str]:
 
 
 def _with_unselected(
-    suites: Mapping[str, SuiteRun], items: list[pytest.Item]
-) -> dict[str, SuiteRun]:
-    selected: dict[str, set[tuple[str, int]]] = defaultdict(set)
+    suites: Mapping[SuiteKey, SuiteRun], items: list[pytest.Item]
+) -> dict[SuiteKey, SuiteRun]:
+    selected: dict[SuiteKey, set[tuple[str, int]]] = defaultdict(set)
     for run in filter(None, (item.stash.get(CASE_RUN, None) for item in items)):
-        selected[run.runner.suite.name].add((run.case.id, run.replicate))
+        selected[run.runner.suite.key].add((run.case.id, run.replicate))
     return {
-        name: replace(
+        key: replace(
             suite,
             unselected=tuple(
                 case.id
                 for case in suite.cases
-                if any((case.id, each) not in selected[name] for each in range(suite.replicates))
+                if any((case.id, each) not in selected[key] for each in range(suite.replicates))
             ),
         )
-        for name, suite in suites.items()
+        for key, suite in suites.items()
     }
 
 
@@ -199,29 +248,43 @@ def _check_remote_workers(runner: SuiteRunner, calls: CallSession) -> None:
         raise runner.suite.declaration.error(("concurrency",), problem)
 
 
-def _arrange(items: list[pytest.Item], suites: Mapping[str, SuiteRun], calling: set[str]) -> None:
-    """Bring each suite's items together: a group's cases adjacent, or in early stopping's order.
+def _arrange(
+    items: list[pytest.Item], suites: Mapping[SuiteKey, SuiteRun], calling: set[SuiteKey]
+) -> None:
+    """Bring each suite's items together, a system at a time and a group's turns in order.
 
-    Tests that only have a marker keep the order that they had. Suite files come first, before
-    any other test can leave a mock in place.
+    Under early stopping, every system reaches one look before any goes on to the next. Tests that
+    only have a marker keep the order that they had. Suite files come first, before any other test
+    can leave a mock in place.
     """
     ranks = {
-        name: _ranks(suite)
-        for name, suite in suites.items()
-        if suite.looks or name in calling or any(case.group_id for case in suite.cases)
+        key: _ranks(suite)
+        for key, suite in suites.items()
+        if suite.looks
+        or key in calling
+        or suite.system_name
+        or any(c.group_id for c in suite.cases)
     }
+    systems = {key: at for at, key in enumerate(suites)}
     starts: dict[str, int] = {}
 
     def place(position: int, run: CaseRun | None) -> tuple[int, ...]:
-        if run is None or (name := run.runner.suite.name) not in ranks:
+        if run is None or (suite := run.runner.suite).key not in ranks:
             return 1, position
-        inline = run.runner.suite.source.suffix == ".py"
-        return inline, starts.setdefault(name, position), ranks[name][run.case.id], run.replicate
+        look, unit, turn = ranks[suite.key][run.case.id]
+        inline, start = suite.source.suffix == ".py", starts.setdefault(suite.name, position)
+        return inline, start, look, systems[suite.key], unit, run.replicate, turn
 
     places = {item: place(at, item.stash.get(CASE_RUN, None)) for at, item in enumerate(items)}
     items.sort(key=places.__getitem__)
 
 
-def _ranks(suite: SuiteRun) -> dict[str, int]:
+def _ranks(suite: SuiteRun) -> dict[str, tuple[int, int, int]]:
+    """Each case's look, the place of its group, and its own place in the file."""
     order = suite.order or chain.from_iterable(suite.units().values())
-    return {case_id: rank for rank, case_id in enumerate(order)}
+    cases = {case.id: (row, case.unit) for row, case in enumerate(suite.cases)}
+    ends, starts, ranks = [look.cases for look in suite.looks], dict[object, int](), {}
+    for rank, case_id in enumerate(order):
+        row, unit = cases[case_id]
+        ranks[case_id] = bisect_right(ends, rank), starts.setdefault(unit, rank), row
+    return ranks

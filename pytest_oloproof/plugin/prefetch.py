@@ -62,7 +62,7 @@ class Prefetcher:
             if not shares_calls(item, other):
                 return
             run = other.stash[CASE_RUN]
-            if early_stop and not early_stop.is_due(run.runner.suite.name, run.case.id):
+            if early_stop and not early_stop.is_due(run.runner.suite.key, run.case.id):
                 return
             if all(mark.name not in _SKIPPING or mark in survived for mark in other.own_markers):
                 yield other
@@ -86,7 +86,7 @@ def shares_calls(item: pytest.Item, other: pytest.Item | None) -> bool:
     return (
         isinstance(item, pytest.Function)
         and isinstance(other, pytest.Function)
-        and (other.parent, theirs.runner.suite.name) == (item.parent, ours.suite.name)
+        and (other.parent, theirs.runner.suite.key) == (item.parent, ours.suite.key)
         and all(each.calls_ahead and not each.suite.system for each in (ours, theirs.runner))
         and {*other.fixturenames} <= {*item.fixturenames, *parameters_of(other)}
     )

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -183,8 +183,11 @@ class CaseHooks:
     ) -> Generator[None, None, None]:
         if CASE_RUN not in item.stash or shares_calls(item, nextitem):
             return (yield)
+        runner = item.stash[CASE_RUN].runner
+        self._plan.note_observations(runner, wait=True)
         self._calls.settle()
         self._prefetcher.forget()
+        runner.forget_groups()
         try:
             return (yield)
         finally:
@@ -201,7 +204,7 @@ class CaseHooks:
             del item.stash[_REPORT_ATTRIBUTES]
             vars(report).update(attributes)
         elif call.excinfo and report.skipped and not isinstance(call.excinfo.value, _NotRun):
-            vars(report)["oloproof"] = skip_message(run.runner.suite.name, run.case.id, secrets)
+            vars(report)["oloproof"] = skip_message(run.runner.suite.key, run.case.id, secrets)
         elif call.excinfo and report.failed and call.when == "call":  # a subtest; the body goes on
             judge_body(run, call.excinfo.value)
         # pytest shows a test's arguments, asserts and logs, and any may hold an echoed key.
@@ -224,15 +227,20 @@ class CaseHooks:
 
     def _is_needed(self, run: CaseRun) -> bool:
         early_stop = self._plan.early_stop
-        return early_stop is None or early_stop.admits(run.runner.suite.name, run.case.id)
+        return early_stop is None or early_stop.admits(run.runner.suite.key, run.case.id)
 
     def _call_system_for_fixture(self, request: pytest.FixtureRequest) -> None:
-        for name in self._plan.fixtures[request.node.stash[CASE_RUN].runner].before_call:
-            request.getfixturevalue(name)  # a mock may come later among the arguments
-        self._call_system(request.node)
+        # A mock may come later among the test's arguments.
+        names = self._plan.fixtures[request.node.stash[CASE_RUN].runner].before_call
+        self._call_system(request.node, {name: request.getfixturevalue(name) for name in names})
 
-    def _call_system(self, item: pytest.Item) -> None:
-        if (run := item.stash[CASE_RUN]).execution is None and run.runner.suite.system:
+    def _call_system(self, item: pytest.Item, fixtures: Mapping[str, Any] | None = None) -> None:
+        if (run := item.stash[CASE_RUN]).execution is None and (system := run.runner.suite.system):
+            if system.fixtures and not run.is_started:
+                values = fixtures or vars(item)["funcargs"]
+                run.runner.system_calls.fixture_values = {
+                    name: values[name] for name in system.fixtures
+                }
             self._prefetcher.prefetch(item)
             try:
                 run.runner.execution(run)
@@ -266,11 +274,11 @@ class CaseHooks:
         run, plan, secrets = item.stash[CASE_RUN], self._plan, self._calls.secrets
         if run.call and run.call.printed:
             item.add_report_section("call", "stdout", secrets.hidden("".join(run.call.printed)))
-        suite, result = run.runner.suite.name, run.runner.take_result(run)
+        suite, result = run.runner.suite.key, run.runner.take_result(run)
         if plan.early_stop:
             plan.early_stop.heard(suite, result)
         message = result_message(suite, result, secrets)
-        if (suite, run.case.id) in self._rated:
+        if (run.runner.suite.name, run.case.id) in self._rated:
             stored, case = plan.suites[suite], plain_case(run.case)
             result = as_rated(stored, result, ratings_of(stored, case, result, plan.ratings))
         outcome = result.outcome

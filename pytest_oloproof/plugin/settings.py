@@ -62,6 +62,13 @@ class Settings:
         """A baseline or a shard needs every case."""
         return self.policy.early_stopping and not (self.option.oloproof_save or self.dry)
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether the arguments may have kept some test files from being collected."""
+        option = self.option
+        paths = option.file_or_dir or option.ignore or option.ignore_glob
+        return bool(paths or getattr(option, "lf", False))
+
     def path(self, given: str) -> Path:
         return absolute_path(self.config, given)
 
@@ -130,10 +137,12 @@ class Settings:
 
     def _cases_that_were(self, outcome: str) -> dict[str, list[str]]:
         rated = self.project.rated_suites(self.project.find("latest", with_results=True))
-        return {
-            suite.name: [result.case_id for result in suite.results if result.outcome == outcome]
-            for suite in rated
-        }
+        chosen: dict[str, list[str]] = {suite.name: [] for suite in rated}
+        for suite in rated:
+            chosen[suite.name] += [
+                each.case_id for each in suite.results if each.outcome == outcome
+            ]
+        return chosen
 
 
 def _listed_cases(path: Path) -> dict[str, list[str]]:

@@ -15,6 +15,7 @@ from pytest_oloproof.evaluators.code import is_run_by_pytest
 from pytest_oloproof.model.values import plain
 from pytest_oloproof.plugin.call_fixtures import CallFixtures
 from pytest_oloproof.plugin.compat import parameters_of, printed_by, report_id, request_of
+from pytest_oloproof.plugin.prefetch import shares_calls
 from pytest_oloproof.running.runner import CaseRun
 
 _PHASES = ("setup", "call", "teardown", "makereport")
@@ -32,9 +33,9 @@ class Shortcut:
         self._hook: Any = None
 
     def may_take(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
-        """A file's first and last items go the long way, which sets its fixtures up and down."""
+        """A system's first and last items go the long way, which sets fixtures up and down."""
         parent, was_inside = item.parent, self._entered is item.parent
-        goes_on = nextitem is not None and nextitem.parent is parent
+        goes_on = shares_calls(item, nextitem)
         self._entered = parent if goes_on and isinstance(parent, pytest.Collector) else None
         if not was_inside:
             self._hook = item.ihook

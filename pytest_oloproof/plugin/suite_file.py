@@ -1,6 +1,5 @@
 """A suite file as a collector, and its cases as items."""
 
-import inspect
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.config.suite_file import load_suite_file
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.plugin.call_fixtures import closure, evaluators_in, has_own_output
-from pytest_oloproof.plugin.compat import FixtureGraph, set_up_like, sibling
+from pytest_oloproof.plugin.compat import FixtureGraph, requesting, set_up_like, sibling
 from pytest_oloproof.registry import Registry
 
 
@@ -44,32 +43,25 @@ class SuiteFileCollector(pytest.Module):
     def collect(self) -> list[pytest.Item]:
         return list(self.gather(self))
 
-    def load(self) -> tuple[Suite, FixtureGraph]:
+    def load(self) -> tuple[list[Suite], FixtureGraph]:
         named: list[str] = []
 
         def fixture_named(name: str) -> Evaluator | None:
             if not name.isidentifier():
                 return None
             named.append(name)
-            return evaluators_in(FixtureGraph.of(self._requesting([name]))).get(name)
+            return evaluators_in(FixtureGraph.of(requesting(self, [name]))).get(name)
 
-        suite = load_suite_file(self.path, Registry(lambda: self.ihook), fixture_named)
-        self.probe = self._requesting(named)
+        suites = load_suite_file(self.path, Registry(lambda: self.ihook), fixture_named)
+        named += [name for suite in suites if suite.system for name in suite.system.fixtures]
+        self.probe = requesting(self, list(dict.fromkeys(named)))
         graph = FixtureGraph.of(self.probe)
         if has_own_output(graph):
             problem = "an `output` fixture of yours would hide this system from the evaluators"
-            raise suite.declaration.error(("system",), problem)
+            raise suites[0].declaration.error(("system",), problem)
         scopes = {graph.definitions[name][-1].scope for name in closure(graph, graph.requested)}
         self._light = scopes.isdisjoint({"function", "class"})
-        return suite, graph
+        return suites, graph
 
     def item(self, name: str) -> pytest.Item:
         return CaseItem.from_parent(self, name=name) if self._light else sibling(self.probe, name)
-
-    def _requesting(self, names: list[str]) -> pytest.Function:
-        def case(**fixtures: object) -> None:
-            """A case of a suite file."""
-
-        parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
-        case.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        return pytest.Function.from_parent(self, name="case", callobj=case)

@@ -12,6 +12,8 @@ from pytest_oloproof.calls.limits import WorkerQuota
 from pytest_oloproof.model.run import SuiteRun
 from pytest_oloproof.plugin.collect import Collection
 from pytest_oloproof.plugin.compat import before_threads_are_joined, owns_the_process
+from pytest_oloproof.plugin.distribution import announce_groups
+from pytest_oloproof.plugin.fixtures import CASE_RUN
 from pytest_oloproof.plugin.gc_tuning import gc_paused
 from pytest_oloproof.plugin.messages import Closing
 from pytest_oloproof.plugin.options import START, Start
@@ -66,6 +68,13 @@ class Worker:
             if any(runner.limiter for runner in fixtures):
                 register(RateLimitWait(), "oloproof-rate-limit")
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        if self._settings.worker:
+            runs = (item.stash.get(CASE_RUN, None) for item in session.items)
+            groups = [run and run.runner.suite.ordered_group(run.case) for run in runs]
+            announce_groups(self._settings.worker, groups)
+
     def pytest_keyboard_interrupt(self) -> None:
         self._interrupted = True
 
@@ -73,6 +82,8 @@ class Worker:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         settings, calls = self._settings, self._calls
         calls.close(interrupted=self._interrupted)
+        for runner in self._plan.fixtures:
+            self._plan.note_observations(runner, wait=False)
         for runner in self._collection.fixtures:
             runner.close()
         error = settings.error and (str(settings.error), settings.error.exit_code)
@@ -88,7 +99,7 @@ class Worker:
 
     def _as_run(self, suite: SuiteRun) -> SuiteRun:
         """With the fingerprints of all its tests' systems, so that shards can be compared."""
-        runners = [each for each in self._plan.fixtures if each.suite.name == suite.name]
+        runners = [each for each in self._plan.fixtures if each.suite.key == suite.key]
         identity = {
             f"{system.target}: {label}" if runners[1:] else label: content
             for runner in runners
@@ -96,7 +107,7 @@ class Worker:
             for label, content in runner.caching.steady_parts().items()
         }
         early_stop = self._plan.early_stop
-        stopped_after = early_stop.stopped_after.get(suite.name) if early_stop else None
+        stopped_after = early_stop.stopped_after.get(suite.key) if early_stop else None
         return replace(suite, identity=identity, stopped_after=stopped_after)
 
 

@@ -1,7 +1,7 @@
 """Keeping whole outputs: under `cache: true`, and for `--oloproof-resume`."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from pytest_oloproof.reuse.cache import Cache
 from pytest_oloproof.store import codec
 
 CaseKey = tuple[str, int]  # a case id and a replicate
+Entry = tuple[CaseKey, Any, Execution]  # with what the system was given
 
 RESUME_PREFIX = "resume/"
 _CHEAP_MS, _MANY = 1, 200
@@ -43,13 +44,20 @@ class OutputCache:
         with self._cache.claim(self._key(case, given)) as claim:
             yield None if claim.value is None else codec.execution_from(json.loads(claim.value))
 
+    def find(self, case: CaseKey, given: Any) -> Execution | None:
+        text = self._cache.get(self._key(case, given))
+        return None if text is None else codec.execution_from(json.loads(text))
+
     def keep(self, case: CaseKey, given: Any, execution: Execution) -> None:
-        self._write([(case, given, execution)])
+        self.keep_together([(case, given, execution)])
+
+    def keep_together(self, entries: list[Entry]) -> None:
+        self._write(entries)
 
     def flush(self, *, closing: bool = False) -> None:
         """Write what is waiting. Here nothing waits."""
 
-    def _write(self, entries: list[tuple[CaseKey, Any, Execution]]) -> None:
+    def _write(self, entries: list[Entry]) -> None:
         if entries and self._may_keep():
             texts = {self._key(case, given): self._text(each) for case, given, each in entries}
             self._cache.put_many(texts, replace=self._replaces)
@@ -79,10 +87,10 @@ class ResumeJournal(OutputCache):
         self, cache: Cache, secrets: Secrets, scope: Callable[[], str], *, resuming: bool
     ) -> None:
         super().__init__(cache, secrets, scope, reads=resuming)
-        self._waiting: list[tuple[CaseKey, Any, Execution]] = []
+        self._waiting: list[Entry] = []
 
-    def keep(self, case: CaseKey, given: Any, execution: Execution) -> None:
-        self._waiting.append((case, given, execution))
+    def keep_together(self, entries: list[Entry]) -> None:
+        self._waiting += entries
 
     def flush(self, *, closing: bool = False) -> None:
         entries = self._waiting[:]
@@ -91,3 +99,31 @@ class ResumeJournal(OutputCache):
         total_ms = sum(execution.latency_ms or 0 for _, _, execution in entries)
         if closing or len(entries) < _MANY or total_ms > _CHEAP_MS * len(entries):
             self._write(entries)
+
+
+class GroupOutputs:
+    """The executions of one group's turns, which are kept and reused all together or not at all."""
+
+    def __init__(self, outputs: OutputCache, inputs: Mapping[CaseKey, Any]) -> None:
+        self.reads = outputs.reads
+        self._outputs, self._inputs = outputs, inputs
+        self._made: dict[CaseKey, Execution] = {}
+
+    @contextmanager
+    def claim(self, case: CaseKey, given: Any) -> Iterator[Execution | None]:
+        yield self._kept.get(case)
+
+    def keep(self, case: CaseKey, given: Any, execution: Execution) -> None:
+        self._made[case] = execution
+        if len(self._made) == len(self._inputs):
+            self._outputs.keep_together([(k, self._whole, e) for k, e in self._made.items()])
+
+    @cached_property
+    def _whole(self) -> str:
+        """It stands for each turn's input, so an edit to any turn drops them all."""
+        return digest(compact(plain([*self._inputs.items()])))
+
+    @cached_property
+    def _kept(self) -> dict[CaseKey, Execution | None]:
+        found = {case: self._outputs.find(case, self._whole) for case in self._inputs}
+        return {} if None in found.values() else found

@@ -39,6 +39,7 @@ class SystemCaching:
             "version": digest(system.version),
             "timeout_s": digest(system.timeout_s),
             **system.settings,
+            **({"user": user.fingerprint(system.call)} if (user := self.suite.user) else {}),
             **{f"fixture {name}": "applies" for name in self.fixtures},
         }
         modules = [*system.modules, *(file for files in self.fixtures.values() for file in files)]
@@ -70,7 +71,7 @@ class SystemCaching:
         # Taken again, now that fixtures have set their variables.
         vars(self).pop("fingerprint", None)
         cache, parts = self.session.cache, self.fingerprint.parts
-        name = f"outputs/{digest(system.name, system.target)}"
+        name = f"outputs/{digest(system.name, system.target, self.suite.system_name)}"
         before = json.loads(cache.get(name) or compact(parts))
         if changed := sorted({label for label, _ in before.items() ^ parts.items()}):
             self._note(f"The cache of {system.name} was dropped: {listing(changed)} changed.")
@@ -86,7 +87,7 @@ class SystemCaching:
 
     def _run_scope(self) -> str:
         session = self.session
-        code = digest(self.suite.name, self.fingerprint.parts, session.project.worktree_digest())
+        code = digest(self.suite.key, self.fingerprint.parts, session.project.worktree_digest())
         return f"{RESUME_PREFIX}{session.resume_key}/{code}"
 
     def _is_unchanged(self, system: System) -> bool:

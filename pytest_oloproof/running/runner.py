@@ -1,18 +1,15 @@
 """Taking each case of a suite to its result: the system's output, then the judgments."""
 
-import copy
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
-from pytest_oloproof.calls.call import Call, CallKey, CallOptions, execution_of
+from pytest_oloproof.calls.call import SYSTEM, Call, CallKey, CallOptions, execution_of
 from pytest_oloproof.calls.failures import UngradableOutput, as_output, format_error
 from pytest_oloproof.calls.limits import RateLimiter
-from pytest_oloproof.calls.loop import run_sync
 from pytest_oloproof.calls.recording import Recording, Terms
 from pytest_oloproof.calls.scheduler import Scheduler
 from pytest_oloproof.config.options import Concurrency
@@ -22,18 +19,18 @@ from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import BodyEvaluator, is_run_by_pytest
 from pytest_oloproof.evaluators.judging import (
     judge,
-    judgment_without_asking,
-    validate_judgment,
     without_output,
 )
 from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import Execution, Origin, Result
-from pytest_oloproof.model.values import ABSENT, pick, plain
+from pytest_oloproof.model.trace import Trace
+from pytest_oloproof.model.values import ABSENT, plain
 from pytest_oloproof.running.caching import SystemCaching
+from pytest_oloproof.running.judge_calls import JudgeCalls, judgment_of
 from pytest_oloproof.running.session import CallSession
-
-SYSTEM = "system"  # the role of whatever makes the output; an evaluator's role is its criterion
+from pytest_oloproof.running.system_calls import SystemCalls
 
 
 @dataclass(slots=True, eq=False)
@@ -86,11 +83,12 @@ class SuiteRunner:
         self.body_criterion = next(bodies, None)
         self.judges = {name: each for name, each in suite.evaluators.items() if each.paid}
         self._raised_on_threads = 0
-        self._asking = threading.Lock()
+        self._asked_a_model: set[str] = set()  # criteria
 
     def prepare(self, session: CallSession, caching: SystemCaching, *, calls_ahead: bool) -> None:
         self.session, self.caching, self.calls_ahead = session, caching, calls_ahead
-        self.limiter = session.limiter(self.suite.system) if self.suite.system else None
+        system = self.suite.system
+        self.limiter = session.limiter(system.name, system.requests_per_minute) if system else None
         self._terms = Terms(
             self.suite.options.replay, caching.freshness, session.account(self.suite)
         )
@@ -110,19 +108,19 @@ class SuiteRunner:
 
     def start(self, run: CaseRun, body: Callable[[], object] | None = None) -> None:
         """Begin the case's call ahead of its item, and its judges' as soon as it has an output."""
-        run.is_started = True
-        if body:
-            run.call = Call(self._options, run.key(SYSTEM), _run_body, body)
-        else:
-            run.call = self._system_call(run)
+        run.is_started, calls = True, self._calls_for(run, body)
         if self.judges and not body:
-            self._judge_options  # noqa: B018  # made here, since `on_done` runs on other threads
+            ask_judges = partial(self._ask_judges, self._judge_calls, run)
             if run.call is None:
-                self._ask_judges(run, self._recorded(run))
+                ask_judges(self._recorded(run))
             else:
-                run.call.on_done = partial(self._ask_judges, run)
-        if run.call:
-            self._scheduler.submit(run.call)
+                run.call.on_done = ask_judges
+        for call in calls:
+            self._scheduler.submit(call, self.suite.ordered_group(run.case))
+
+    def forget_groups(self) -> None:
+        if "system_calls" in vars(self):
+            self.system_calls.forget()
 
     def execution(self, run: CaseRun) -> Execution:
         """The system's output or error. Raises RunStopped if the run was halted first."""
@@ -130,10 +128,10 @@ class SuiteRunner:
             if system.call is None:
                 run.execution, run.origin = self._recorded(run), "recorded"
                 return run.execution
-            if (call := run.call) is None:
-                call = run.call = self._system_call(run)
-                assert call is not None
+            for call in () if run.call else self._calls_for(run):
                 self._scheduler.run_here(call)
+            assert run.call is not None
+            call = run.call
             run.execution = call.result()
             run.origin = "cached" if call.reused else "called"
             if run.is_started and call.exception and not isinstance(call.exception, CallFailed):
@@ -185,16 +183,16 @@ class SuiteRunner:
                 raise RunStopped(recorded.stopped)
             if recorded.error and criterion in self.suite.evaluators:
                 run.judgments[criterion] = Judgment.missing(recorded.error)
-            run.replayed_judgments += recorded.all_replayed
+            self._note_requests(run, criterion, recorded.trace, recorded.all_replayed)
 
     def judgment(self, run: CaseRun, evaluator: Evaluator) -> Judgment:
         name, execution = evaluator.criterion, self.execution(run)
         if name in run.judgments:
             return run.judgments[name]
-        if evaluator.paid and (call := self._ask_judges(run, execution).get(name)):
-            answer = call.result()
-            run.judgments[name] = Judgment.missing(answer.error) if answer.error else answer.output
-            run.replayed_judgments += call.all_replayed
+        calls = self._ask_judges(self._judge_calls, run, execution) if evaluator.paid else {}
+        if call := calls.get(name):
+            run.judgments[name] = judgment_of(call)
+            self._note_requests(run, name, call.result().trace, call.all_replayed)
         else:
             with self.judging(run, name):
                 run.judgments[name] = judge(evaluator, run.case, execution)
@@ -203,6 +201,8 @@ class SuiteRunner:
     def take_result(self, run: CaseRun) -> Result:
         """Judge what is left to judge."""
         execution = self.execution(run)
+        if self.suite.calibration:
+            self._judge_calls  # noqa: B018  # which starts on the examples
         for name, evaluator in self.suite.evaluators.items():
             if not is_run_by_pytest(evaluator):
                 self.judgment(run, evaluator)
@@ -220,13 +220,27 @@ class SuiteRunner:
         run.reset()
         return result
 
+    def as_observed(self, criterion: Criterion, *, wait: bool) -> Criterion:
+        """With what only running shows: whether it asks a model, and its calibration verdicts."""
+        if (evaluator := self.suite.evaluators.get(criterion.name)) is None:
+            return criterion
+        undeclared = evaluator.model_judge is None and not evaluator.is_test_body
+        if undeclared and criterion.name in self._asked_a_model:
+            criterion = replace(criterion, is_model_judge=True)
+        if wait and criterion.name in self.suite.calibration and "_judge_calls" in vars(self):
+            criterion = replace(
+                criterion, calibration=self._judge_calls.calibration(criterion.name)
+            )
+        return criterion
+
+    @cached_property
+    def system_calls(self) -> SystemCalls:
+        assert self.suite.system is not None
+        return SystemCalls(self.suite, self.suite.system, self._options)
+
     @cached_property
     def _scheduler(self) -> Scheduler:
         return self.session.scheduler(self.suite, SYSTEM, self.concurrency.system)
-
-    @cached_property
-    def _judge_scheduler(self) -> Scheduler:
-        return self.session.scheduler(self.suite, "judge", self.concurrency.judge)
 
     @cached_property
     def _options(self) -> CallOptions:
@@ -242,21 +256,23 @@ class SuiteRunner:
         )
 
     @cached_property
-    def _judge_options(self) -> dict[str, CallOptions]:
-        return {
-            name: CallOptions(
-                record=partial(
-                    self._record,
-                    counts_as_call=True,
-                    timeout_s=_timeout_of(each),
-                    hosts=each.replay_hosts(),
-                ),
-                halted=self._judge_scheduler.halted,
-                timeout_s=_timeout_of(each),
+    def _judge_calls(self) -> JudgeCalls:
+        scheduler = self.session.scheduler(self.suite, "judge", self.concurrency.judge)
+
+        def options_of(judge: Evaluator) -> CallOptions:
+            timeout_s, hosts = getattr(judge, "timeout_s", 120), judge.replay_hosts()
+            rate = getattr(judge, "requests_per_minute", None)
+            return CallOptions(
+                record=partial(self._record, counts_as_call=True, timeout_s=timeout_s, hosts=hosts),
+                halted=scheduler.halted,
+                timeout_s=timeout_s,
+                limiter=self.session.limiter(f"judge {getattr(judge, 'model', judge.type)}", rate),
                 take_turn=self._turn_taker("judge", self.concurrency.judge),
             )
-            for name, each in self.judges.items()
-        }
+
+        calls = JudgeCalls(self.suite.evaluators, scheduler, options_of)
+        calls.start_calibration(self.suite.calibration)
+        return calls
 
     def _turn_taker(self, role: str, concurrency: int) -> Any:
         locks = self.session.project.database.path.with_name(f"pytest.turn-{role}")
@@ -265,17 +281,16 @@ class SuiteRunner:
     def _record(self, key: CallKey, **options: Any) -> Recording:
         return self.session.recorder.recording(self._terms, (self.suite.name, *key), **options)
 
-    def _system_call(self, run: CaseRun) -> Call | None:
-        if self.suite.system is None or self.suite.system.call is None:
-            return None
-        return Call(self._options, run.key(SYSTEM), self._call_system, run.case.input)
-
-    def _call_system(self, given: Any) -> Any:
-        __tracebackhide__ = True
-        system = self.suite.system
-        assert system is not None
-        assert system.call is not None
-        return as_output(run_sync(system.call(copy.deepcopy(given)), system.timeout_s))
+    def _calls_for(self, run: CaseRun, body: Callable[[], object] | None = None) -> list[Call]:
+        """The last of them is the case's own. Recorded outputs need none."""
+        if body:
+            calls = [Call(self._options, run.key(SYSTEM), _run_body, body)]
+        elif self.suite.system and self.suite.system.call:
+            calls = self.system_calls.calls_for(run.case, run.replicate)
+        else:
+            return []
+        run.call = calls[-1]
+        return calls
 
     def _recorded(self, run: CaseRun) -> Execution:
         assert self.suite.system is not None
@@ -285,23 +300,19 @@ class SuiteRunner:
             return Execution(error="No output was recorded")
         return Execution(output=output)
 
-    def _ask_judges(self, run: CaseRun, execution: Execution) -> Mapping[str, Call]:
+    def _ask_judges(
+        self, judges: JudgeCalls, run: CaseRun, execution: Execution
+    ) -> Mapping[str, Call]:
         """Start the case's paid evaluators, unless another thread has."""
-        with self._asking:
+        with judges.lock:
             if run.judge_calls is None:
-                run.judge_calls = {
-                    name: Call(
-                        self._judge_options[name],
-                        run.key(name),
-                        partial(_ask_judge, each, run.case),
-                        pick(execution.output, each.field),
-                    )
-                    for name, each in self.judges.items()
-                    if judgment_without_asking(each, run.case, execution) is None
-                }
-                for call in run.judge_calls.values():
-                    self._judge_scheduler.submit(call)
+                run.judge_calls = judges.start(run.case, run.replicate, execution)
             return run.judge_calls
+
+    def _note_requests(self, run: CaseRun, criterion: str, trace: Trace, replayed: bool) -> None:
+        run.replayed_judgments += replayed
+        if trace and any(request.is_chat for request in trace):
+            self._asked_a_model.add(criterion)
 
     def _output_of(self, run: CaseRun, made: Any) -> Any:
         """An object that is not data can be judged only by the test's own functions."""
@@ -319,12 +330,3 @@ class SuiteRunner:
 def _run_body(body: Callable[[], object]) -> None:
     __tracebackhide__ = True
     body()
-
-
-def _ask_judge(evaluator: Evaluator, case: Case, value: Any) -> Judgment:
-    answer = run_sync(evaluator.judge(case, value), _timeout_of(evaluator))
-    return validate_judgment(answer, evaluator.score_range)
-
-
-def _timeout_of(evaluator: Evaluator) -> float:
-    return float(getattr(evaluator, "timeout_s", 120))

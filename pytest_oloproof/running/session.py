@@ -12,7 +12,6 @@ from pytest_oloproof.calls.loop import idle, leave_background
 from pytest_oloproof.calls.recording import Recorder
 from pytest_oloproof.calls.scheduler import Scheduler
 from pytest_oloproof.calls.spending import Account
-from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.suite import Suite
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import OloproofError
@@ -88,11 +87,11 @@ class CallSession:
             self._schedulers[key] = Scheduler(self.quota.slots(concurrency))
         return self._schedulers[key]
 
-    def limiter(self, system: System) -> RateLimiter | None:
-        """Suites that call one system keep to one rate."""
-        if not (rate := system.requests_per_minute):
+    def limiter(self, name: str, requests_per_minute: float | None) -> RateLimiter | None:
+        """Suites that call one system or judge keep to one rate."""
+        if not (rate := requests_per_minute):
             return None
-        return self._limiters.setdefault((system.name, rate), RateLimiter(rate, self.quota))
+        return self._limiters.setdefault((name, rate), RateLimiter(rate, self.quota))
 
     def settle(self) -> None:
         """Leave no call that was made ahead to start after its fixtures have been torn down."""

@@ -17,7 +17,7 @@ from pytest_oloproof.model.run import Run, SuiteRun
 from pytest_oloproof.model.values import digest
 from pytest_oloproof.store.database import Database
 from pytest_oloproof.store.location import store_path
-from pytest_oloproof.store.ratings import load_ratings, ratings_path
+from pytest_oloproof.store.ratings import load_ratings, ratings_paths
 from pytest_oloproof.store.runs import Runs
 from pytest_oloproof.store.saved import load_saved
 
@@ -69,8 +69,11 @@ class Project:
         return run
 
     def ratings(self, suites: Iterable[SuiteRun]) -> dict[str, Rating]:
-        paths = dict.fromkeys(ratings_path(self.folder, suite) for suite in suites)
-        return {key: rating for path in paths for key, rating in load_ratings(path).items()}
+        paths = dict.fromkeys(
+            path for suite in suites for path in ratings_paths(self.folder, suite)
+        )
+        ratings = (rating for path in paths for rating in load_ratings(path).values())
+        return {rating.key: rating for rating in sorted(ratings, key=lambda rating: rating.at)}
 
     def rated_suites(self, run: Run) -> list[SuiteRun]:
         ratings = self.ratings(run.suites)

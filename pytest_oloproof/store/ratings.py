@@ -12,8 +12,15 @@ from pytest_oloproof.model.rating import Rating
 from pytest_oloproof.model.run import SuiteRun
 
 
+def ratings_paths(folder: Path, suite: SuiteRun) -> list[Path]:
+    sources = suite.source, *suite.other_sources
+    return [(folder / each).with_suffix(".ratings.jsonl") for each in sources]
+
+
 def ratings_path(folder: Path, suite: SuiteRun) -> Path:
-    return (folder / suite.source).with_suffix(".ratings.jsonl")
+    """Where new ratings go. A suite that gains a test file keeps the one that it has."""
+    paths = ratings_paths(folder, suite)
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def load_ratings(path: Path) -> dict[str, Rating]:

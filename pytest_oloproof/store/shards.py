@@ -35,10 +35,34 @@ def merged(named: Sequence[tuple[str, Run]]) -> Run:
     )
 
 
+def with_observations(suite: SuiteRun, other: SuiteRun, *, prefer_other: bool = False) -> SuiteRun:
+    """Adds what another worker or shard saw of the judges, and this one may not have."""
+    criteria = []
+    for ours in suite.criteria:
+        theirs = other.criterion(ours.name) or ours
+        first, second = (theirs, ours) if prefer_other else (ours, theirs)
+        is_judge = ours.is_model_judge or theirs.is_model_judge
+        calibration = first.calibration or second.calibration
+        criteria.append(replace(ours, is_model_judge=is_judge, calibration=calibration))
+    return replace(suite, criteria=tuple(criteria))
+
+
 def _join(ours: SuiteRun, theirs: SuiteRun) -> SuiteRun:
     if ours.looks or theirs.looks:
         raise ConfigError("a run with early stopping cannot be a shard")
-    for part in ("cases", "criteria", "replicates", "metrics", "system", "repeats"):
+    ours, theirs = (
+        with_observations(ours, theirs),
+        with_observations(theirs, ours, prefer_other=True),
+    )
+    for part in (
+        "cases",
+        "criteria",
+        "replicates",
+        "metrics",
+        "system",
+        "repeats",
+        "simulated_user",
+    ):
         if getattr(ours, part) != getattr(theirs, part):
             raise ConfigError(f"`{ours.title}` differs from the other shards in its {part}")
     if ours.identity and theirs.identity and ours.identity != theirs.identity:

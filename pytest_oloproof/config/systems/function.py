@@ -1,5 +1,6 @@
 """A Python callable as the system."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,8 @@ from pytest_oloproof.calls.system import OPTIONS_ATTRIBUTE, System
 from pytest_oloproof.config.importing import imported, modules_of
 from pytest_oloproof.config.systems.base import SystemOptions, SystemType, base_system
 from pytest_oloproof.errors import ConfigError
+
+_NEVER_GIVEN = {"case", "expected", "output", "request", "trace", "usage"}
 
 
 class Function(SystemType):
@@ -28,7 +31,7 @@ class Function(SystemType):
 
 
 def callable_system(
-    function: Callable[[Any], Any],
+    function: Callable[..., Any],
     options: SystemOptions,
     folder: Path,
     target: str,
@@ -43,5 +46,34 @@ def callable_system(
     home = modules[0].parent if modules else folder
     given = options.model_dump(exclude_unset=True, include={*SystemOptions.model_fields})
     given["code_paths"] = [*(str(home / path) for path in own.code_paths), *options.code_paths]
-    system = base_system(own.model_copy(update=given), folder, target)
-    return replace(system, call=function, modules=(*modules, *filter(None, [module])))
+    merged = own.model_copy(update=given)
+    config, parameters = merged.config or {}, _other_parameters(function)
+    needed = [name for name, each in parameters.items() if each.default is each.empty]
+    needed = [name for name in needed if name not in config]
+    if refused := _NEVER_GIVEN.intersection(needed):
+        problem = f"it takes `{min(refused)}`, but a system must not see what its case expects"
+        raise ConfigError(problem, key="callable")
+    return replace(
+        base_system(merged, folder, target),
+        call=function,
+        config={name: value for name, value in config.items() if name in parameters},
+        fixtures=tuple(name for name in needed if name not in ("group_id", "history")),
+        takes_group_id="group_id" in needed,
+        takes_history="history" in needed,
+        modules=(*modules, *filter(None, [module])),
+    )
+
+
+def _other_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Those after the input that can be given by name."""
+    if hasattr(function, "patchings"):  # `@patch` fills in parameters of its own
+        return {}
+    try:
+        # A decorator that takes just the input may supply the rest itself.
+        outer = inspect.signature(function, follow_wrapped=False).parameters.values()
+        passes_on = any(each.kind is each.VAR_KEYWORD for each in outer)
+        parameters = inspect.signature(function).parameters.values() if passes_on else outer
+    except ValueError:  # a built-in that does not say
+        return {}
+    by_name = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    return {each.name: each for each in [*parameters][1:] if each.kind in by_name}
