@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,7 @@ from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.files.document import Document, Location
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.run import SuiteKey
+from pytest_oloproof.model.values import ABSENT, pick
 from pytest_oloproof.registry import BUILT_IN, Registry
 
 _MOST_SLICES = 1000
@@ -42,8 +43,8 @@ class Suite:
     def __post_init__(self) -> None:
         with locate_errors(self.declaration, "user"):
             object.__setattr__(self, "user", self._load_user())
-        paths = {name: e.calibration for name, e in self.evaluators.items() if e.calibration}
-        examples = {name: load_calibration(self.source.parent / at) for name, at in paths.items()}
+        judges = {name: each for name, each in self.evaluators.items() if each.calibration}
+        examples = {name: self._load_calibration(each) for name, each in judges.items()}
         object.__setattr__(self, "calibration", examples)
         if self.system and self.system.takes_history and not self._takes_turns:
             problem = "a system that takes `history` needs each group's cases to take turns"
@@ -79,6 +80,21 @@ class Suite:
     @property
     def _takes_turns(self) -> bool:
         return not (self.options.concurrency and self.options.concurrency.within_groups)
+
+    def _load_calibration(self, judge: Evaluator) -> list[CalibrationExample]:
+        path = self.source.parent / (judge.calibration or "")
+        if judge.score_range:
+            problem = f"`{judge.criterion}` gives scores, and `calibration` is for pass or fail"
+            raise ConfigError(problem, file=self.source, key="calibration")
+        examples = []
+        for example in load_calibration(path):
+            if judge.field and pick(example.output, judge.field) is ABSENT:
+                if isinstance(example.output, dict):  # a miss here would flatter the judge
+                    problem = f"this output has no `{judge.field}`, which the judge reads"
+                    raise ConfigError(problem, file=path, line=example.case.line, key="output")
+                example = replace(example, output={judge.field: example.output})
+            examples.append(example)
+        return examples
 
     def _load_user(self) -> SimulatedUser | None:
         if self.options.user and not (self.system and self.system.call):

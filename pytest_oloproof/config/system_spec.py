@@ -1,7 +1,5 @@
 """The `system` key, and the System that it describes."""
 
-from functools import reduce
-from operator import getitem
 
 from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.suite import locate_errors

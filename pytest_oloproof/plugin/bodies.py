@@ -13,7 +13,7 @@ from pytest_oloproof.calls.loop import run_sync
 from pytest_oloproof.model.judgment import PASSED, Judgment
 from pytest_oloproof.model.values import excerpt
 from pytest_oloproof.plugin.compat import argument_names, parameters_of
-from pytest_oloproof.plugin.fixtures import CASE_RUN, own_copy
+from pytest_oloproof.plugin.fixtures import CASE_RUN, NO_TRACE, own_copy
 from pytest_oloproof.running.runner import CaseRun
 
 _MOST_CHARACTERS = 2000
@@ -29,8 +29,8 @@ def judge_body(run: CaseRun, raised: BaseException | None) -> None:
         run.judgments[name] = Judgment(False, cut)
     elif error := format_error(raised) if raised else run.execution and run.execution.error:
         run.judgments[name] = Judgment.missing(error)
-    else:
-        run.judgments.setdefault(name, PASSED)  # unless a subtest has failed
+    else:  # a subtest may have failed already
+        run.judgments.setdefault(name, NO_TRACE if run.lacks_trace else PASSED)
 
 
 @contextmanager

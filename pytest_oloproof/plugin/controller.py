@@ -36,7 +36,7 @@ class Controller:
         self._results: dict[SuiteKey, dict[tuple[str, int], Result]] = defaultdict(dict)
         self._skipped: dict[SuiteKey, set[str]] = defaultdict(set)
         self._closings: list[Closing] = []
-        self._progress = Progress()
+        self._progress = Progress(self._store_progress)
         self._session: pytest.Session | None = None
         self._run: Run | None = None
         settings.config.pluginmanager.register(self._outcome, "oloproof-outcome")
@@ -119,6 +119,11 @@ class Controller:
             with suppress(OloproofError), closing(Cache(settings.project.folder)) as cache:
                 cache.drop(RESUME_PREFIX)
 
+    def _store_progress(self, done: int, total: int) -> None:
+        if self._run:
+            with suppress(OloproofError):  # saving the run will say what is wrong with the store
+                self._settings.project.runs.summarize(self._run.id, {"done": done, "total": total})
+
     def _without_usage_errors(self) -> Generator[None, object, object]:
         """A path that does not exist would exit 4, which under a policy means manual review."""
         try:
@@ -131,8 +136,10 @@ class Controller:
 
     def _new_run(self) -> Run:
         settings = self._settings
+        run = settings.project.new_run()
         run = replace(
-            settings.project.new_run(),
+            run,
+            id=settings.option.oloproof_run_id or run.id,
             baseline_id=settings.baseline.id if settings.baseline else None,
             resume_key=settings.resume_key,
         )

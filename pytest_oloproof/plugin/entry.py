@@ -13,6 +13,7 @@ from pytest_oloproof.plugin.compat import spare_from_rewriting
 from pytest_oloproof.plugin.options import START, Start, add_options
 
 if TYPE_CHECKING:
+    from pytest_oloproof.evaluators.usage import CallUsage
     from pytest_oloproof.model.case import Case
     from pytest_oloproof.model.trace import Trace
 
@@ -65,14 +66,14 @@ def case(request: pytest.FixtureRequest) -> Case:
 @pytest.fixture
 def trace(request: pytest.FixtureRequest, output: Any) -> Trace:
     """The model requests that were made for this case's output."""
-    from pytest_oloproof.plugin.fixtures import execution_of
+    from pytest_oloproof.plugin.fixtures import system_trace
 
-    return execution_of(request).trace
+    return system_trace(request)
 
 
 @pytest.fixture
-def usage(request: pytest.FixtureRequest, output: Any) -> Any:
+def usage(request: pytest.FixtureRequest, output: Any) -> CallUsage:
     """The tokens, cost and steps that this case's output took."""
-    from pytest_oloproof.plugin.fixtures import execution_of, usage_of
+    from pytest_oloproof.plugin.fixtures import system_usage
 
-    return usage_of(execution_of(request))
+    return system_usage(request)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import pytest
@@ -11,14 +12,18 @@ from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import FunctionEvaluator
 from pytest_oloproof.evaluators.judging import guarded
 from pytest_oloproof.evaluators.source import source_digest
+from pytest_oloproof.evaluators.usage import CallUsage
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.trace import Trace
 from pytest_oloproof.model.values import plain
 from pytest_oloproof.plugin.call_fixtures import EVALUATOR_ATTRIBUTE
 from pytest_oloproof.running.runner import CaseRun
 
 CASE_RUN = pytest.StashKey[CaseRun]()
+# "It never called the refund tool" is true of any trace that is empty.
+NO_TRACE = Judgment.missing("no model request was seen")
 CALL_SYSTEM = pytest.StashKey[Callable[[pytest.FixtureRequest], None]]()
 
 
@@ -32,6 +37,7 @@ def evaluator(
     *,
     range: tuple[float, float] | None = None,
     on_execution_error: Literal["missing", "fail"] = "missing",
+    model_judge: bool | None = None,
 ) -> Any:
     """Make a fixture whose name is a criterion and whose value is its Judgment.
 
@@ -39,9 +45,13 @@ def evaluator(
     a bool, a Judgment or, with `range`, a score.
     """
     if judge is None:
-        return lambda judge: evaluator(judge, range=range, on_execution_error=on_execution_error)
+        return partial(
+            evaluator, range=range, on_execution_error=on_execution_error, model_judge=model_judge
+        )
     if isinstance(judge, Evaluator):
         fixture, declared = _fixture_of_evaluator(), judge
+        if model_judge is not None:
+            declared = judge.model_copy(update={"model_judge": model_judge})
     else:
         fixture = _fixture_of_function(judge, range)
         declared = FunctionEvaluator(
@@ -49,6 +59,7 @@ def evaluator(
             function=judge,
             range=range,
             on_execution_error=on_execution_error,
+            model_judge=model_judge,
         )
     setattr(fixture, EVALUATOR_ATTRIBUTE, declared)
     return pytest.fixture(fixture)
@@ -62,8 +73,15 @@ def case_run_of(request: pytest.FixtureRequest) -> CaseRun:
     return run
 
 
-def execution_of(request: pytest.FixtureRequest) -> Execution:
-    return case_run_of(request).execution or Execution()
+def system_trace(request: pytest.FixtureRequest) -> Trace:
+    run = case_run_of(request)
+    trace = run.execution.trace if run.execution else ()
+    run.lacks_trace = not any(each.is_chat for each in trace)
+    return trace
+
+
+def system_usage(request: pytest.FixtureRequest) -> CallUsage:
+    return CallUsage(case_run_of(request).execution or Execution())
 
 
 def own_copy(case: Case) -> Case:
@@ -114,7 +132,7 @@ def _fixture_of_function(
                 found = guarded(lambda: function(*instance, **fixtures), score_range)
             except pytest.fail.Exception as error:
                 found = Judgment.missing(f"the evaluator raised Failed: {error}")
-            run.judgments[name] = found
+            run.judgments[name] = NO_TRACE if run.lacks_trace and "trace" in fixtures else found
         return run.judgments[name]
 
     names = dict.fromkeys([*wanted[:is_method], "request", *wanted])

@@ -73,6 +73,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "cases": {"metavar": "PATH", "help": "run only the cases in this JSON list of ids"},
     "concurrency": {"metavar": "N", "type": _positive, "help": "system calls in flight, in all"},
+    "run-id": {"help": argparse.SUPPRESS},  # for the UI, which must know the run that it starts
     "shard": {"metavar": "K/N", "type": _shard, "help": "run the Kth of N parts of each suite"},
 }
 
@@ -90,7 +91,7 @@ def _named_suite_files(options: argparse.Namespace) -> list[str]:
 
 
 def is_asked_for(options: argparse.Namespace) -> bool:
-    given = any(getattr(options, f"oloproof_{name}", None) for name in _OPTIONS)
+    given = any(getattr(options, f"oloproof_{name}".replace("-", "_"), None) for name in _OPTIONS)
     return given or bool(_named_suite_files(options))
 
 

@@ -13,7 +13,7 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import CalibrationVerdict
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import Execution
-from pytest_oloproof.model.values import ABSENT, digest, pick, plain
+from pytest_oloproof.model.values import digest, plain
 
 
 class JudgeCalls:
@@ -39,16 +39,11 @@ class JudgeCalls:
 
     def start_calibration(self, examples: Mapping[str, list[CalibrationExample]]) -> None:
         for name, labelled in examples.items():
-            field = self._evaluators[name].field
-            self._calibrating[name] = []
-            for example in labelled:
-                # The file may hold whole outputs, or just the part that the judge reads.
-                is_whole = pick(example.output, field) is not ABSENT
-                execution = Execution(example.output if is_whole else {field: example.output})
-                key = f"calibration/{example.case.id}", 0, name
-                self._calibrating[name].append(
-                    (example, self._submit(name, key, example.case, execution))
-                )
+            keys = ((f"calibration/{example.case.id}", 0, name) for example in labelled)
+            self._calibrating[name] = [
+                (example, self._submit(name, key, example.case, Execution(example.output)))
+                for key, example in zip(keys, labelled, strict=True)
+            ]
 
     def calibration(self, criterion: str) -> tuple[CalibrationVerdict, ...]:
         """Waits for the verdicts. Raises RunStopped if the run was halted first."""
@@ -63,7 +58,9 @@ class JudgeCalls:
         )
 
     def _submit(self, name: str, key: CallKey, case: Case, execution: Execution) -> Call:
-        call = Call(self._options[name], key, partial(ask, self._evaluators[name], case), execution)
+        options = self._options[name]
+        work = partial(ask, self._evaluators[name], case, timeout_s=options.timeout_s)
+        call = Call(options, key, work, execution)
         self._scheduler.submit(call)
         return call
 

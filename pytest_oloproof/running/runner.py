@@ -48,6 +48,7 @@ class CaseRun:
     origin: Origin = "called"
     judgments: dict[str, Judgment] = field(default_factory=dict)
     replayed_judgments: int = 0
+    lacks_trace: bool = False  # the test asked for it, and no model request was seen
 
     @property
     def has_failed(self) -> bool:

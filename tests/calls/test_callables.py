@@ -313,17 +313,18 @@ def test_two_suites_each_get_their_own_modules_in_calls_and_mocks(workspace):
 
 
 def test_a_long_run_tells_the_time_left_by_the_calls_that_it_makes(pytester, monkeypatch):
-    clock, lines = iter([0, 1, 1, 21]), []
+    clock, lines, stored = iter([0, 1, 1, 21]), [], []
     session = pytester.parseconfigure().pluginmanager.get_plugin("terminalreporter")
     monkeypatch.setattr(session, "write_line", lines.append)
     session.items, session.testscollected = [], 33
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": clock.__next__}))
-    shown = progress.Progress()
+    shown = progress.Progress(lambda *counts: stored.append(counts))
 
     for was_cached in True, True, False:
         shown.advance(session, was_cached=was_cached)
 
     assert lines == ["oloproof: 3 of 33 done, about 10 min left"]
+    assert stored == [(1, 33), (3, 33)]
 
 
 def test_what_the_app_prints_does_not_spoil_the_json_report(workspace):

@@ -53,7 +53,9 @@ WAYS = {
 
 
 def declare(workspace, way):
-    systems = [{"name": m, "callable": "app:answer", "config": {"model": m}} for m in ("strong", "weak")]
+    systems = [
+        {"name": m, "callable": "app:answer", "config": {"model": m}} for m in ("strong", "weak")
+    ]
     workspace.suite("p" * 40, APP, system=None, systems=systems)
     if way != "a suite file":
         (workspace.path / "oloproof.yaml").unlink()
@@ -96,7 +98,9 @@ def test_one_system_can_be_selected_by_name(workspace):
 )
 def test_stacked_parameters_must_say_which_are_systems(workspace, keyword, code, said):
     declare(workspace, "a marked test")
-    workspace.write("test_bot.py", HEAD + WAYS["a marked test"].replace(', systems=["model"]', keyword))
+    workspace.write(
+        "test_bot.py", HEAD + WAYS["a marked test"].replace(', systems=["model"]', keyword)
+    )
     workspace.policy(floor(0.5))
 
     outcome = workspace.gate()
@@ -150,7 +154,9 @@ def test_a_suite_spans_files_and_leaving_one_out_is_a_partial_run(workspace, nam
 
 def test_tests_that_only_share_a_name_are_not_pooled(workspace):
     for file in "ab":
-        workspace.write(f"test_{file}.py", "import pytest\n@pytest.mark.oloproof\ndef test_right(): ...")
+        workspace.write(
+            f"test_{file}.py", "import pytest\n@pytest.mark.oloproof\ndef test_right(): ..."
+        )
     workspace.policy(at_most(0))
 
     assert "give both the same `suite=`" in workspace.gate().prose

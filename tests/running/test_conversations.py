@@ -168,7 +168,9 @@ def test_a_system_gets_the_config_keys_and_fixtures_that_it_names(workspace, way
         log(model=model, fixture=str({fixture}), rest=[history, retries])
         return {{"label": 1}}
     """
-    workspace.suite(talks(3, 1), app, system={"callable": "app:answer", "config": {"model": "m", "k": 1}})
+    workspace.suite(
+        talks(3, 1), app, system={"callable": "app:answer", "config": {"model": "m", "k": 1}}
+    )
     workspace.write("conftest.py", CONFTEST)
     if way == "inline":
         Path("oloproof.yaml").unlink()
@@ -225,7 +227,9 @@ def test_a_simulated_users_conversation_is_the_output(workspace, concurrency):
         SIMULATED,
         system={"callable": "app:answer", "timeout_s": 1},
         user={"callable": "app:customer", "max_turns": 3},
-        evaluators=[{"type": "regex", "criterion": "right", "pattern": "rude", "pass_if": "no_match"}],
+        evaluators=[
+            {"type": "regex", "criterion": "right", "pattern": "rude", "pass_if": "no_match"}
+        ],
         concurrency=concurrency,
     )
     workspace.policy(at_most(0))

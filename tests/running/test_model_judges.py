@@ -67,7 +67,12 @@ def test_a_judge_grades_its_calibration_examples_too(workspace, options):
         {"input": "c", "output": "no", "label": "bad"},
         {"input": "d", "output": "what?", "label": "good"},
     ]
-    judge = {"type": "opinion", "field": "label", "model_judge": True, "calibration": "labels.jsonl"}
+    judge = {
+        "type": "opinion",
+        "field": "label",
+        "model_judge": True,
+        "calibration": "labels.jsonl",
+    }
     workspace.suite(rows("pppp"), evaluators=[judge])
     workspace.write("conftest.py", conftest)
     workspace.write("labels.jsonl", examples)
