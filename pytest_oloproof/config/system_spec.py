@@ -1,6 +1,8 @@
 """The `system` key, and the System that it describes."""
 
 
+from typing import Any
+
 from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.suite import locate_errors
 from pytest_oloproof.config.systems.base import SystemOptions, SystemType

@@ -67,6 +67,7 @@ def requesting(parent: Any, names: Sequence[str]) -> pytest.Function:
     def case(**fixtures: object) -> None:
         """A case of a suite."""
 
+    names = ["self", *names] if isinstance(parent, pytest.Class) else names
     parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
     vars(case)["__signature__"] = inspect.Signature(parameters)
     return pytest.Function.from_parent(parent, name="case", callobj=case)

@@ -153,9 +153,9 @@ INLINE = """
     right = evaluator(ExactMatch(field="label"))
 
     class TestBot:
-        @pytest.mark.oloproof(
-            dataset="cases.jsonl", system={"callable": "app:answer", "config": {"model": "m", "k": 1}}
-        )
+        SYSTEM = {"callable": "app:answer", "config": {"model": "m", "k": 1}}
+
+        @pytest.mark.oloproof(dataset="cases.jsonl", system=SYSTEM)
         def test_bot(self, right): ...
 """
 
