@@ -83,7 +83,7 @@ def test_what_an_evaluator_may_answer(workspace, module):
 
     assert summary("plain") == [pytest.approx(2 / 3), 3, 3, 1]
     assert summary("score") == [0.5, 4, 3, 0]
-    assert summary("raising") == [1, 1, 6, 0]
+    assert summary("raising") == [pytest.approx(1 / 7), 7, 0, 0]
 
 
 def test_an_output_fixture_of_ones_own(workspace, module):
@@ -266,7 +266,7 @@ def test_runs_of_one_case_under_other_parameters_are_one_group(workspace, module
     module(
         """
         @pytest.mark.parametrize("style", ["curt", "kind"])
-        @pytest.mark.oloproof(dataset="cases.jsonl", system=answer)
+        @pytest.mark.oloproof(dataset="cases.jsonl", system=answer, systems=[])
         def test_demo(right, style): ...
         """,
         "p" * 12,
