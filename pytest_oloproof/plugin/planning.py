@@ -25,7 +25,7 @@ from pytest_oloproof.plugin.settings import ANY_SUITE, Settings
 from pytest_oloproof.running.caching import Freshness, SystemCaching
 from pytest_oloproof.running.runner import CaseRun, SuiteRunner
 from pytest_oloproof.running.session import CallSession
-from pytest_oloproof.running.stopping import EarlyStop, with_looks
+from pytest_oloproof.running.stopping import EarlyStopping, with_looks
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class SessionPlan:
     ratings: Mapping[str, Rating] = field(default_factory=dict)
     # For each suite that a rule names: the cases on which a rule answers for each test body.
     gated: Mapping[SuiteKey, Mapping[str, set[str]]] = field(default_factory=dict)
-    early_stop: EarlyStop | None = None
+    early_stop: EarlyStopping | None = None
 
     def is_gated(self, run: CaseRun) -> bool:
         return run.runner.suite.key in self.gated
@@ -114,7 +114,7 @@ def _with_early_stopping(
         run = Run("", "", "", None, "finished", tuple(observed))
         return decide(run, policy, baseline, plan.ratings, settings.registry)
 
-    return replace(plan, early_stop=EarlyStop(suites, verdict))
+    return replace(plan, early_stop=EarlyStopping(suites, verdict))
 
 
 def _show_baseline(runner: SuiteRunner, baseline: SuiteRun | None) -> None:

@@ -12,7 +12,7 @@ from pytest_oloproof.calls.loop import idle
 from pytest_oloproof.plugin.compat import parameters_of, queued_on_worker
 from pytest_oloproof.plugin.fixtures import CASE_RUN
 from pytest_oloproof.running.runner import CaseRun
-from pytest_oloproof.running.stopping import EarlyStop
+from pytest_oloproof.running.stopping import EarlyStopping
 
 _SKIPPING = {"skip", "skipif", "xfail"}
 _LOW_WATER, _MOST_AHEAD = 64, 5000
@@ -25,7 +25,7 @@ Body = Callable[[], None]
 class Prefetcher:
     """Starts the calls of the items that are sure to follow, under the same wider fixtures."""
 
-    def __init__(self, config: pytest.Config, early_stop: EarlyStop | None) -> None:
+    def __init__(self, config: pytest.Config, early_stop: EarlyStopping | None) -> None:
         self._early_stop, self._on_worker = early_stop, hasattr(config, "workerinput")
         # The session may stop at any item, so little is paid for ahead.
         self._cautious = bool(config.option.maxfail or config.option.usepdb)
