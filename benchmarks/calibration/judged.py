@@ -118,6 +118,11 @@ def larger_groups_misjudged(random, weighting, whole_groups=False):
     return stats.corrected_evidence(run.labelled(), weighting=weighting)
 
 
+def many_groups(random, weighting):
+    run = draw_run(random, Truth(0.7, 0.9, 0.7), 2000, 4000, grouped=True)
+    return stats.corrected_evidence(run.labelled(), weighting=weighting)
+
+
 def gaps(random, grouped):
     """Bad outputs lose their verdict, or wait for their label, a fifth of the time."""
     run = draw_run(random, LENIENT, 100, 400, grouped)
@@ -175,6 +180,8 @@ SHAPES = [
     ("larger groups misjudged, by case", 4 / 7, larger_groups_misjudged, "case"),
     ("the same, by group", 0.75, larger_groups_misjudged, "group"),
     ("the same, by case, whole groups labelled", 4 / 7, larger_groups_misjudged, "case", True),
+    ("1,000 groups with 2,000 labels, by case", 0.7, many_groups, "case"),
+    ("1,000 groups with 2,000 labels, by group", 0.7, many_groups, "group"),
     ("bad outputs lack verdicts and labels", 0.7, gaps, False),
     ("the same in groups", 0.7, gaps, True),
     ("a version that fools the judge, paired labels", -0.05, comparison, 100, True),

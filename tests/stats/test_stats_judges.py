@@ -265,6 +265,37 @@ def test_more_cases_are_advised_where_labels_are_plenty():
     assert not passes(evidence(needed // 10 * 10 - 10).interval())
 
 
+def ragged_run(random, cases, scores):
+    """Gaps, exclusions, groups and copies, all at once and in any measure."""
+    shape = cases, random.integers(1, 3)
+    gaps = random.random((4, *shape)) < random.choice(
+        [0, 0, 0.3, 1], (4, 1, 1), p=[0.3, 0.2, 0.4, 0.1]
+    )
+    judge, labels = (
+        random.random((2, *shape)) if scores else random.random((2, *shape)) < random.random()
+    )
+    groups = random.integers(6, size=cases) if random.random() < 0.5 else np.arange(cases)
+    repeats = groups // 2 if random.random() < 0.3 else None
+    sample = Sample(np.where(gaps[0], NAN, judge), groups, excluded=gaps[1], repeats=repeats)
+    return LabelledSample(sample, np.where(gaps[2], NAN, labels), gaps[3])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_data_gives_ordered_bounds_and_advice(seed):
+    random, scores = np.random.default_rng(seed), seed % 3 == 0
+    cases, options = random.choice([1, 2, 7, 40]), {"weighting": ["case", "group"][seed % 2]}
+    new, old, earlier = (ragged_run(random, cases, scores) for _ in range(3))
+    found = [corrected_evidence(new, **options), corrected_difference_evidence(new, old, **options)]
+    if not scores:
+        found.append(carried_over_evidence(new.judge, earlier, **options))
+        found.append(carried_over_difference_evidence(new.judge, old.judge, earlier, **options))
+    for evidence in found:
+        interval = evidence.interval(random.choice([0.8, 0.95, 0.999999]))
+        assert -1 <= interval.lower <= interval.upper <= 1
+        assert evidence.labels_to_decide(lambda interval: interval.lower > 1) is None
+        assert evidence.units_to_decide(lambda interval: interval.lower > 1) is None
+
+
 def test_bad_input_is_refused():
     with pytest.raises(ValueError, match="labels has the shape"):
         LabelledSample(Sample([1, 0]), [1])
