@@ -28,12 +28,21 @@ class Estimator(Protocol):
     def interval(self, confidence: float) -> Interval: ...
 
 
+class Plot(NamedTuple):
+    """How the HTML report draws a table: a line for each of the columns `y`, against `x`."""
+
+    x: str
+    y: Sequence[str]
+    diagonal: bool = False  # also draw y = x, as a calibration plot does
+
+
 class ReportTable(NamedTuple):
     """A table that a metric adds to the JSON, markdown and HTML reports."""
 
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str | float | None]]
+    plot: Plot | None = None
 
 
 class Confusion(NamedTuple):
@@ -116,6 +125,14 @@ class Metric(MetricFamily):
 
     def applies_to(self, case: Case) -> bool:
         return True
+
+    def on_slice(self, table: Table, rows: Rows) -> Self:
+        """The metric as it is defined on a slice. `rows` are all of its cases, run or not."""
+        return self
+
+    def find_out_of_range(self, table: Table) -> str | None:
+        """The first output whose number is outside the range that the interval rests on."""
+        return None
 
     def _each_call(self, table: Table, ask: Callable[[Case, Execution], Any]) -> Column:
         """A column of what `ask` observes in each call that gave an output. None is missing."""

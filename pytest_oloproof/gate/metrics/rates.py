@@ -49,6 +49,16 @@ class EveryReplicate(PassRate):
         return all_replicates(super().read(table, rows))
 
 
+class AnyReplicate(PassRate):
+    """The share of cases that pass on at least one replicate: pass@k, for k replicates."""
+
+    type: ClassVar[str] = "any_replicate"
+    over_replicates: ClassVar[bool] = True
+
+    def read(self, table: Table, rows: Rows) -> Column:
+        return _negated(all_replicates(_negated(super().read(table, rows))))
+
+
 class EveryCaseInGroup(PassRate):
     """The share of groups whose cases all pass."""
 
@@ -92,6 +102,20 @@ def criterion_metric(criterion: Criterion) -> Metric:
 
 def all_replicates(column: Column) -> Column:
     return _with_ranks(column, _ranks(column).max(axis=1, keepdims=True))
+
+
+def flaky_cases(table: Table, rows: Rows) -> dict[str, list[str]]:
+    """For each criterion that has any, the cases that both passed and missed it."""
+    flaky, rows = {}, np.sort(rows)
+    for criterion in _pass_fail(table.suite):
+        numbers = table.judged(criterion).numbers[rows]
+        if len(mixed := rows[(numbers == 1).any(axis=1) & (numbers == 0).any(axis=1)]):
+            flaky[criterion.name] = [table.suite.cases[row].id for row in mixed]
+    return flaky
+
+
+def _negated(column: Column) -> Column:
+    return replace(column, numbers=1 - column.numbers)
 
 
 def _pass_fail(suite: SuiteRun) -> Sequence[Criterion]:
