@@ -123,6 +123,20 @@ class Metric(MetricFamily):
     def difference_estimator(self, values: Column, baseline: Column, policy: Policy) -> Estimator:
         return _Unpaired(self.estimator(values, policy), self.estimator(baseline, policy))
 
+    def extremes(self, values: Column, policy: Policy) -> Bounds:
+        """The least and the most that the estimate can be, once every unknown value is known."""
+        unknown = values.status > OBSERVED
+        status = np.minimum(values.status, OBSERVED)
+
+        def estimate_with(end: float) -> float | None:
+            if unknown.any() and math.isinf(end):
+                return None
+            known = replace(values, numbers=np.where(unknown, end, values.numbers), status=status)
+            return self.estimator(known, policy).interval(policy.confidence_level).estimate
+
+        least, most = map(estimate_with, self.value_range)
+        return least, most
+
     def applies_to(self, case: Case) -> bool:
         return True
 
@@ -246,10 +260,16 @@ class SetMetric(Metric):
             method = "none" if lower is upper is None else self.type
             return Interval(estimate, lower, upper, method, False, len(seen), None, False)
 
-        return _Computed(interval)
+        return Computed(interval)
+
+    def extremes(self, values: Column, policy: Policy) -> Bounds:
+        if (values.status > OBSERVED).any():
+            least, most = map(_finite, self.value_range)
+            return least, most
+        return super().extremes(values, policy)
 
 
-class _Computed(NamedTuple):
+class Computed(NamedTuple):
     """An estimator that is one function."""
 
     interval: Callable[[float], Interval]
