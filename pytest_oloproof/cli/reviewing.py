@@ -1,6 +1,7 @@
 """`review`: rating cases, at a prompt or from a script."""
 
 import argparse
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,27 +12,35 @@ from pytest_oloproof.datasets.labels import load_labels
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.report import cases
 from pytest_oloproof.report.lines import Line
-from pytest_oloproof.review.session import Entry, Review
+from pytest_oloproof.review.entry import Entry
+from pytest_oloproof.review.session import Review
 from pytest_oloproof.store.project import Project
 
 _KEYS = "[g]ood, [b]ad, [a]ccept as ground truth, [A] for its group, [s]kip, [u]ndo, [q]uit"
 _THIS_RUN_ONLY = "It has no output that shows the answer, so a rating holds for this run only."
 _BLIND_KEYS = "[g]ood, [b]ad, [u]ndo, [q]uit"  # no skipping: it would unbalance the sample
+_WORDS = {"g": True, "b": False}
+_NUMBER = re.compile(r"-?\d*\.?\d+")
 
 
 def review(options: argparse.Namespace) -> int:
+    vars(options).setdefault("score", None)
     project = Project(options.folder)
     session = Review(project, project.find_started(options.run), options.by)
     acting = options.good or options.bad or options.accept_output or options.undo
+    acting = acting or options.score is not None
     if bool(options.case) != acting:
-        raise ConfigError("give `--case ID` with one of --good, --bad, --accept-output and --undo")
+        actions = "--good, --bad, --score, --accept-output and --undo"
+        raise ConfigError(f"give `--case ID` with one of {actions}")
     if options.group and not options.accept_output:
         raise ConfigError("goes with --accept-output", key="--group")
     if options.sample == 0:
         raise ConfigError("must be at least 1", key="--sample")
+    if options.sample and options.accept_output:
+        raise ConfigError("a sample is rated Good or Bad, or with a score", key="--accept-output")
     if options.labels:
         labels = load_labels(Path(options.labels), options.column)
-        applied = session.import_labels(labels, options.criterion, options.system)
+        applied = session.sampler.import_labels(labels, options.criterion, options.system)
         _say(options, f"Imported {applied:,} of {len(labels):,} labels.")
     elif options.case:
         _apply_action(session, options)
@@ -45,7 +54,7 @@ def review(options: argparse.Namespace) -> int:
         )
         return 0
     else:
-        _prompt_for_ratings(session, _unrated(session, options), blind=bool(options.sample))
+        _prompt_for_ratings(session, _unrated(session, options), options.sample)
     show_verdict(session.verdict(), options)
     return 0
 
@@ -53,8 +62,14 @@ def review(options: argparse.Namespace) -> int:
 def _unrated(session: Review, options: argparse.Namespace) -> list[Entry]:
     if not options.sample:
         return session.pending(options.criterion)
+    session.sampler.confirm(options.criterion)
     drawn = session.sample(options.sample, options.criterion)
-    return [each for each in drawn if not each.is_sampled]
+    # Replicates and systems with the same output share one label, so they come once.
+    unrated: dict[str, Entry] = {}
+    for each in drawn:
+        if not each.is_sampled:
+            unrated.setdefault(each.key, each)
+    return list(unrated.values())
 
 
 def _apply_action(session: Review, options: argparse.Namespace) -> None:
@@ -69,26 +84,33 @@ def _apply_action(session: Review, options: argparse.Namespace) -> None:
         changed = session.accept_output(entry, options.note, whole_group=options.group)
         _say(options, _updated_text(changed))
     else:
-        session.rate(entry, options.good, options.note, blind=bool(options.sample))
+        word = options.good if options.score is None else options.score
+        session.rate(entry, word, options.note, sample=options.sample)
+        said = ("Good" if word else "Bad") if options.score is None else f"{word:g}"
         scope = f" {_THIS_RUN_ONLY}" if entry.result.execution.output is None else ""
-        _say(options, f"Rated {entry.case.id} {'Good' if options.good else 'Bad'}.{scope}")
+        _say(options, f"Rated {entry.case.id} {said}.{scope}")
 
 
 def _updated_text(ids: list[str]) -> str:
     return f"Updated the ground truth of {listing(ids)}."
 
 
-def _prompt_for_ratings(session: Review, entries: list[Entry], *, blind: bool) -> None:
-    at = 0
+def _prompt_for_ratings(session: Review, entries: list[Entry], sample: int | None) -> None:
+    at, blind = 0, bool(sample)
     rated: list[int] = []
     while at < len(entries):
         entry = entries[at]
         show(_entry_lines(entry, f"{at + 1} of {len(entries)}", blind=blind))
+        ends = entry.criterion.score_range
+        scores = f"a score from {ends[0]:g} to {ends[1]:g}, " if ends else ""
         try:
-            answer = input(f"{_BLIND_KEYS if blind else _KEYS}\nA note may follow the letter: ")
+            answer = input(
+                f"{scores}{_BLIND_KEYS if blind else _KEYS}\nA note may follow the letter: "
+            )
         except EOFError:
             break
         key, _, note = answer.strip().partition(" ")
+        word = float(key) if ends and _NUMBER.fullmatch(key) else _WORDS.get(key)
         if key == "q":
             break
         if key == "u" and rated:
@@ -96,10 +118,10 @@ def _prompt_for_ratings(session: Review, entries: list[Entry], *, blind: bool) -
             session.take_back(entries[at])
         elif key == "s" and not blind:
             at += 1
-        elif key in ("g", "b") or (key in ("a", "A") and not blind):
+        elif word is not None or (key in ("a", "A") and not blind):
             try:
-                if key in ("g", "b"):
-                    session.rate(entry, key == "g", note.strip(), blind=blind)
+                if word is not None:
+                    session.rate(entry, word, note.strip(), sample=sample)
                 else:
                     changed = session.accept_output(entry, note.strip(), whole_group=key == "A")
                     show([Line(_updated_text(changed))])

@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_oloproof import stats
+from pytest_oloproof.gate.labels import JudgeLabels
 from pytest_oloproof.gate.policy import Policy
-from pytest_oloproof.gate.repeats import repeat_labels
-from pytest_oloproof.model.criterion import Criterion
-from pytest_oloproof.model.rating import Rating, applicable
-from pytest_oloproof.model.run import SuiteRun
+from pytest_oloproof.gate.repeats import Unit
+from pytest_oloproof.model.rating import judge_passed
+
+
+class _Pair(NamedTuple):
+    """A person's label of one output, and whether the judge said the same."""
+
+    good: bool
+    agrees: bool
+    unit: Unit
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +33,8 @@ class Agreement:
     rated_bad: int
     false_passes: int
     false_fails: int
-    validated: bool
+    validated: bool  # it agrees well enough to decide an `observed_*` rule
+    sample_size: int
 
     @property
     def rated(self) -> int:
@@ -36,46 +45,47 @@ class Agreement:
         return self.rated - self.false_passes - self.false_fails
 
 
-def agreement(
-    suite: SuiteRun, criterion: Criterion, ratings: Mapping[str, Rating], policy: Policy
-) -> Agreement:
-    """`suite` holds the judge's own judgments, before any rating overrides them."""
-    sample = [
-        each
-        for each in ratings.values()
-        if (each.suite, each.criterion) == (suite.name, criterion.name) and each.judge
-    ]
-    judge = criterion.answerer
-    judged = {each.key: each.judge_passed for each in sample if each.judge == judge}
+def measure_agreement(labels: JudgeLabels, copies: Mapping[Unit, int], policy: Policy) -> Agreement:
+    """On all its labels and its calibration file. `copies` are the suite's repeat labels."""
+    suite, criterion = labels.suite, labels.criterion
+    answerer = criterion.answerer
+    verdicts = {each.key: each.judge_passed for each in labels.all if each.judge == answerer}
     # Labels outlive a change of model wherever the new one has judged the same outputs.
-    results = {(result.case_id, result.replicate): result for result in suite.results}
-    unseen = {each.key: each for each in sample if each.key not in judged}
-    for (case_id, replicate, name), rating in applicable(suite, unseen).items():
-        judged[rating.key] = results[case_id, replicate].judgments[name].passed
-    sample = [each for each in sample if judged.get(each.key) is not None]
-    good, bad = ([each for each in sample if each.good is side] for side in (True, False))
-    labels = repeat_labels(suite) if sample else {}
+    for output in labels.outputs_of(each.case for each in labels.all if each.key not in verdicts):
+        if output.label and output.result:
+            verdict = judge_passed(output.result, criterion)
+            verdicts.setdefault(output.label.key, verdict)
+    pairs = [
+        _Pair(each.good, passed == each.good and not each.is_disputed, each.unit)
+        for each in labels.all
+        if (passed := verdicts.get(each.key)) is not None
+    ] + [
+        _Pair(each.good, each.judge_passed == each.good, (True, each.group))
+        for each in criterion.calibration
+        if each.judge_passed is not None
+    ]
 
-    def interval(rated: list[Rating]) -> stats.Interval:
-        agrees = [float(judged[each.key] == each.good) for each in rated]
-        groups = [(each.group is not None, each.group or each.case) for each in rated]
+    def interval(chosen: list[_Pair]) -> stats.Interval:
+        units = [each.unit for each in chosen]
         return stats.mean_interval(
-            stats.Sample(agrees, groups, repeats=map(labels.get, groups)),
+            stats.Sample([each.agrees for each in chosen], units, repeats=map(copies.get, units)),
             confidence=policy.confidence_level,
             weighting=policy.cluster_weighting,
         )
 
+    good, bad = ([each for each in pairs if each.good is side] for side in (True, False))
     on_good, on_bad = interval(good), interval(bad)
     lowest = min(on_good.lower or 0, on_bad.lower or 0)
     return Agreement(
         *suite.key,
         criterion.name,
-        interval(sample),
+        interval(pairs),
         on_good,
         on_bad,
         rated_good=len(good),
         rated_bad=len(bad),
-        false_passes=sum(bool(judged[each.key]) for each in bad),
-        false_fails=sum(not judged[each.key] for each in good),
+        false_passes=sum(not each.agrees for each in bad),
+        false_fails=sum(not each.agrees for each in good),
         validated=bool(good and bad) and lowest >= policy.least_agreement,
+        sample_size=labels.size,
     )

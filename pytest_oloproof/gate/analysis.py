@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_oloproof.gate.agreement import agreement
-from pytest_oloproof.gate.estimate import Estimate, estimate
+from pytest_oloproof.gate.agreement import Agreement, measure_agreement
+from pytest_oloproof.gate.correction import RatedSuite, Side, read_metric
+from pytest_oloproof.gate.estimate import Estimate, estimate, estimate_corrected
 from pytest_oloproof.gate.metrics.base import Confusion, Metric, ReportTable
 from pytest_oloproof.gate.metrics.declared import SuiteMetrics, Unavailable
 from pytest_oloproof.gate.pairing import pair, why_incomparable, without_failed_calls
 from pytest_oloproof.gate.policy import Policy, Rule
 from pytest_oloproof.gate.rules import Decision, Doubts, decide_rule
-from pytest_oloproof.gate.table import Rows, Table
-from pytest_oloproof.model.rating import Rating, applicable, overridden
+from pytest_oloproof.gate.table import Column, Rows
+from pytest_oloproof.model.rating import Rating
 from pytest_oloproof.model.run import SuiteRun
 
 
@@ -51,16 +52,19 @@ class SuiteAnalysis:
         """`gated` are the metrics that rules name."""
         self.metrics, self.gated, self._policy = metrics, gated, policy
         self._as_judged, self._baseline_as_judged = suite, baseline
-        self.ratings = applicable(suite, ratings)
-        self.suite = overridden(suite, self.ratings)
-        self.table = Table(self.suite)
-        rated = baseline and overridden(
-            without_failed_calls(baseline), applicable(baseline, ratings)
-        )
-        self.baseline = Table(rated, like=self.table) if rated else None
+        self._ours = RatedSuite(suite, ratings)
+        self.ratings, self.table = self._ours.ratings, self._ours.table
+        self.suite = self.table.suite
+        self._theirs = baseline and RatedSuite(without_failed_calls(baseline), ratings, self.table)
+        self.baseline = self._theirs.table if self._theirs else None
         self.pairing = pair(suite, baseline) if baseline else None
-        judges = (each for each in suite.criteria if each.is_model_judge)
-        self.agreements = [agreement(suite, each, ratings, policy) for each in judges]
+
+    @cached_property
+    def agreements(self) -> list[Agreement]:
+        return [
+            measure_agreement(judge.labels, self.table.repeat_labels, self._policy)
+            for judge in self._ours.judges.values()
+        ]
 
     @cached_property
     def deselected(self) -> NDArray[np.bool_]:
@@ -113,42 +117,82 @@ class SuiteAnalysis:
         *,
         view: View | None = None,
         against_baseline: bool = False,
+        observed: bool = False,
     ) -> Estimate:
-        """At the last look, unless another `view` is given."""
+        """At the last look, unless another `view` is given.
+
+        People's labels correct a model judge, unless `observed` asks for each rating as it is.
+        """
         view = view or self.views[-1]
-        rows, theirs = self.table.within(view.rows, scope), None
-        if against_baseline and self.baseline and self.is_comparable(metric):
-            rows = rows[self._baseline_row[rows] >= 0]
-            theirs = metric.read(self.baseline, self._baseline_row[rows])
-        ours = metric.read(self.table, rows)
-        if self.suite.looks and (ours.groups is not None or ours.repeats is not None):
+        sides = self.sides(metric, scope, view, against_baseline=against_baseline)
+
+        def widen(column: Column) -> Column:
+            if not self.suite.looks or (column.groups is None and column.repeats is None):
+                return column
             # The first few units may hold none of the large ones, which weigh the most.
             whole = metric.read(self.table, self.table.within(self.everything.rows, scope))
             cases, copies = whole.largest_units()
-            ours = replace(ours, largest_group=cases, most_repeats=copies)
-            theirs = theirs and replace(theirs, largest_group=cases, most_repeats=copies)
-        key, confidence = self.suite.key, view.confidence
-        return estimate(key, metric, ours, theirs, self._policy, confidence=confidence, scope=scope)
+            return replace(column, largest_group=cases, most_repeats=copies)
+
+        key, policy = self.suite.key, self._policy
+        reading = read_metric(metric, sides, policy, scope, widen, observed=observed)
+        if reading.evidence is None:
+            found = estimate(
+                key, metric, *reading.sides, policy, confidence=view.confidence, scope=scope
+            )
+            return replace(found, correction=reading.correction)
+        return estimate_corrected(
+            key, metric, reading, policy, confidence=view.confidence, scope=scope
+        )
+
+    def sides(
+        self, metric: Metric, scope: str | None, view: View, *, against_baseline: bool
+    ) -> list[Side]:
+        """What an estimate covers of this run and, in a comparison, of the baseline."""
+        rows = self.table.within(view.rows, scope)
+        if not (against_baseline and self._theirs and self.is_comparable(metric)):
+            return [Side(self._ours, metric, rows)]
+        rows = rows[self._baseline_row[rows] >= 0]
+        return [
+            Side(self._ours, metric, rows),
+            Side(self._theirs, metric, self._baseline_row[rows]),
+        ]
 
     def decide(self, rule: Rule, metric: Metric) -> Decision:
         """At the first look that decides it, or else at the last."""
-        names = {each.name for each in metric.criteria}
+        observed = rule.kind.startswith("observed_")
         doubts = Doubts(
             unavailable=isinstance(metric, Unavailable),
             out_of_range=self.score_out_of_range(rule, metric) is not None,
-            not_validated=any(a.criterion in names and not a.validated for a in self.agreements),
         )
 
         def at(view: View) -> Decision:
-            found = self.estimate(metric, rule.scope, view=view, against_baseline=rule.compares)
-            return decide_rule(rule, found, self._policy, doubts)
+            found = self.estimate(
+                metric, rule.scope, view=view, against_baseline=rule.compares, observed=observed
+            )
+            unchecked = not observed and found.basis == "judge"
+            not_validated = unchecked or bool(self.doubted_judges(rule, found))
+            return decide_rule(
+                rule, found, self._policy, doubts._replace(not_validated=not_validated)
+            )
 
-        *earlier, last = [self.everything] if rule.kind == "observed_count" else self.views
+        *earlier, last = [self.everything] if observed else self.views
         final = at(last)
         if final.always_blocks:  # an early pass does not excuse the outage that came after it
             return final
         first = next((each for each in map(at, earlier) if each.decided), None)
         return replace(first, at_earlier_look=True) if first else final
+
+    def doubted_judges(self, rule: Rule, found: Estimate) -> list[Agreement]:
+        """The judges that have not shown the agreement with people that this rule asks for."""
+        is_set = self._policy.minimum_evaluator_agreement is not None
+        if found.basis in (None, "people") or not (is_set or rule.kind.startswith("observed_")):
+            return []
+        sides = self.sides(
+            found.metric, found.scope, self.views[-1], against_baseline=rule.compares
+        )
+        names = {judge.labels.criterion.name for side in sides for judge in side.judges}
+        return [each for each in self.agreements if each.criterion in names and not each.validated]
 
     def score_out_of_range(self, rule: Rule, metric: Metric) -> str | None:
         """The first such score. Each interval rests on the range, so no slice or rating helps."""

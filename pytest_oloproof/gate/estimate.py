@@ -1,10 +1,11 @@
 """From a metric's values to its interval, by the policy's methods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pytest_oloproof import stats
+from pytest_oloproof.gate.correction import Basis, Correction, Reading
 from pytest_oloproof.gate.metrics.base import Estimator, Metric
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.scale import Scale
@@ -29,6 +30,11 @@ class Estimate:
     estimator: Estimator
     unsupported: bool = False  # the policy's method cannot model this; the default is shown
     once_rated: tuple[float | None, ...] = ()  # a rate if all that is pending is Bad, and if Good
+    correction: Correction | None = None  # set where the metric rests on a model judge
+
+    @property
+    def basis(self) -> Basis | None:
+        return self.correction.basis if self.correction else None
 
     @property
     def suite_key(self) -> SuiteKey:
@@ -87,6 +93,37 @@ def estimate(
         estimator,
         unsupported,
         tuple(by_default(values.rated(end)).interval(confidence).estimate for end in extremes),
+    )
+
+
+def estimate_corrected(
+    suite_key: SuiteKey,
+    metric: Metric,
+    reading: Reading,
+    policy: Policy,
+    *,
+    confidence: float,
+    scope: str | None,
+) -> Estimate:
+    """What people would say. The counts and the values are still the judge's."""
+    evidence, correction = reading.evidence, reading.correction
+    assert evidence is not None
+    assert correction is not None
+    own = estimate(suite_key, metric, *reading.sides, policy, confidence=confidence, scope=scope)
+    if reading.looks > 1:
+        confidence = 1 - (1 - confidence) / reading.looks
+    interval = evidence.interval(confidence)
+    # Neither the bootstrap nor the betting interval has a corrected form.
+    by_bootstrap = policy.cluster_method == "bootstrap" and interval.clusters is not None
+    by_betting = policy.difference_method != "dirichlet" and own.baseline_values is not None
+    return replace(
+        own,
+        confidence=confidence,
+        interval=interval,
+        estimator=evidence,
+        unsupported=by_bootstrap or by_betting,
+        once_rated=(),
+        correction=correction._replace(judge_estimate=own.interval.estimate),
     )
 
 

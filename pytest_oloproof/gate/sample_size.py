@@ -1,4 +1,4 @@
-"""How many more cases or groups would decide an undecided rule."""
+"""How many more cases, groups or labels would decide an undecided rule."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,6 +17,8 @@ class SampleSize(NamedTuple):
     to_decide: int | None
     wrong_side: bool  # more of the same would make the rule fail
     to_pass_likely: int | None = None
+    # Where labels correct a judge: how many times as many would decide it with these cases.
+    label_growth: float | None = None
 
     @property
     def more(self) -> int | None:
@@ -30,7 +32,7 @@ def needed_sample_size(
     found, rule = decision.estimate, decision.rule
     estimator, interval = found.estimator, found.interval
     lacks_cases = all(reason.startswith(_MORE_WOULD_HELP) for reason in decision.reasons)
-    if not lacks_cases or not isinstance(estimator, stats.Evidence):
+    if not lacks_cases or not isinstance(estimator, stats.Evidence | stats.CorrectedEvidence):
         return None
     fewest = min_clusters if interval.approximate else 0
 
@@ -43,12 +45,12 @@ def needed_sample_size(
     point = replace(interval, lower=interval.estimate, upper=interval.estimate)
     wrong_side = outcome(rule, point).state != "PASS"
     by_group = interval.clusters is not None or found.metric.by_group
-    return SampleSize(
-        "groups" if by_group else "cases",
-        interval.units,
-        estimator.units_to_decide(decided, found.confidence),
-        wrong_side,
-        estimator.units_for_power(passes, found.confidence)
-        if with_power and not wrong_side
-        else None,
-    )
+    unit = "groups" if by_group else "cases"
+    to_decide = estimator.units_to_decide(decided, found.confidence)
+    ahead = SampleSize(unit, interval.units, to_decide, wrong_side)
+    if isinstance(estimator, stats.CorrectedEvidence):
+        labels = estimator.labels_to_decide(decided, found.confidence)
+        return ahead._replace(label_growth=labels / estimator.labels if labels else None)
+    if with_power and not wrong_side:
+        return ahead._replace(to_pass_likely=estimator.units_for_power(passes, found.confidence))
+    return ahead

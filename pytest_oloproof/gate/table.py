@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
@@ -61,6 +62,11 @@ class Column:
         """With the other values marked as not applicable."""
         status = np.where(kept, self.status, NOT_APPLICABLE).astype(np.int8)
         return replace(self, numbers=np.where(kept, self.numbers, np.nan), status=status)
+
+    def patched(self, cells: NDArray[np.bool_], other: "Column") -> "Column":
+        """With the other column's values in these cells."""
+        numbers = np.where(cells, other.numbers, self.numbers)
+        return replace(self, numbers=numbers, status=np.where(cells, other.status, self.status))
 
     def counts(self) -> Counts:
         tally = np.bincount(self.status.ravel(), minlength=5).tolist()
@@ -176,6 +182,12 @@ class Table:
 
     def judged(self, criterion: Criterion) -> Column:
         return self.cached(("judged", criterion.name), lambda: self._judged(criterion))
+
+    def with_judged(self, columns: Mapping[str, Column]) -> "Table":
+        """A table in which metrics read these columns for the criteria of these names."""
+        table = copy(self)
+        table._cache = {("judged", name): column for name, column in columns.items()}
+        return table
 
     def measured(self, name: str) -> Column:
         """A field of the executions, such as `latency_ms`. A call that failed has none."""

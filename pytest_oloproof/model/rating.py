@@ -1,8 +1,9 @@
 """People's ratings of answers, which overrule an evaluator's judgments."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion
@@ -11,6 +12,30 @@ from pytest_oloproof.model.run import UNIDENTIFIED_ANSWER, Result, Run, SuiteRun
 from pytest_oloproof.model.values import digest
 
 Place = tuple[str, int, str]  # a case id, a replicate and a criterion
+IMPORTED = "imported"  # the note of a rating that came from a file of labels
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Draw:
+    """The record of a random sample, which shows later whether all of it was rated."""
+
+    question: str  # of the criterion
+    number: int = 0  # higher for each later draw
+    size: int
+    looks: int = 1  # 1, and one more for each time that it grew by a small step
+    system: str | None = None
+    run_started: str = ""
+    is_of_whole_suite: bool = True
+    imported: tuple[str, ...] = ()  # case ids that the user drew, which come first in the sample
+    population: str | None = None  # a digest of the case ids that those were drawn from
+    outputs: tuple[str, ...] = ()  # the short keys of the ratings that it takes
+
+    def __post_init__(self) -> None:
+        for name in "imported", "outputs":  # JSON gives lists
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        texts = self.question, self.run_started, *self.imported, *self.outputs
+        if min(self.size, self.looks, self.number + 1) < 1 or {*map(type, texts)} != {str}:
+            raise ValueError("not a draw")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,28 +46,69 @@ class Rating:
     case: str
     criterion: str
     rating: Literal["good", "bad"]
+    score: float | None = None  # where the person gave one; `rating` is its half of the range
     note: str | None = None
     by: str
     at: str
     key: str
-    # A rating from a random sample also measures a model judge, in this run and in later ones.
+    # A rating from a random sample is a label. It corrects a model judge, now and in later runs.
     judge: str | None = None  # the `answerer` of its criterion
     judge_passed: bool | None = None
     group: str | None = None
+    draw: int | None = None  # the number of the draw that asked for it
+    # Set once the rating is changed by someone who could see the judge's verdict.
+    blind_rating: str | float | None = None
+    draws: tuple[Draw, ...] | None = None  # the first label of a draw keeps its record
+    # Where the output was made the ground truth: the `expected` that each case had before, by id.
+    replaced: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         texts = self.suite, self.case, self.criterion, self.by, self.at, self.key, self.note or ""
         if self.rating not in ("good", "bad") or not all(isinstance(t, str) for t in texts):
             raise ValueError("not a rating")
+        if self.score is not None and not math.isfinite(self.score):
+            raise ValueError("not a score")
+        draws = tuple(each if isinstance(each, Draw) else Draw(**each) for each in self.draws or ())
+        object.__setattr__(self, "draws", draws or None)
 
     @property
     def good(self) -> bool:
         return self.rating == "good"
 
+    @property
+    def word(self) -> str | float:
+        return self.rating if self.score is None else self.score
+
+    @property
+    def is_disputed(self) -> bool:
+        return self.blind_rating not in (None, self.word)
+
+    @property
+    def unit(self) -> tuple[bool, str]:
+        """Like `Case.unit`."""
+        return (False, self.case) if self.group is None else (True, self.group)
+
+
+def short_key(key: str) -> str:
+    return key[:12]
+
+
+def is_good(value: float, criterion: Criterion) -> bool:
+    """Whether a verdict is a pass, or a score is in the upper half of its range."""
+    return 2 * value > sum(criterion.score_range or (0, 1))
+
+
+def judge_passed(result: Result, criterion: Criterion) -> bool | None:
+    value = result.judgments[criterion.name].value
+    return None if value is None else is_good(value, criterion)
+
 
 def rating_key(suite: str, case: Case, criterion: Criterion, result: Result) -> str:
     """What a rating is tied to. It lapses when any of this changes."""
-    question = suite, case.id, case.input, case.expected, criterion.question
+    question = [suite, case.id, case.input, case.expected, criterion.question]
+    if criterion.reads_trace:
+        replies = (request.reply for request in result.execution.trace if request.reply)
+        question.append([[call.name, call.arguments] for r in replies for call in r.tool_calls])
     if (output := result.execution.output) is not None:
         return digest(*question, output)
     if result.answer_id == UNIDENTIFIED_ANSWER:  # the key under which such runs were rated
@@ -103,11 +169,12 @@ def as_rated(suite: SuiteRun, result: Result, ratings: Iterable[Rating]) -> Resu
     judgments = dict(result.judgments)
     for rating in ratings:
         ends = next(each for each in suite.criteria if each.name == rating.criterion).score_range
-        word = f"rated {rating.rating} by {rating.by}"
+        word = f"rated {rating.word} by {rating.by}"
+        score = ends and (ends[rating.good] if rating.score is None else rating.score)
         judgments[rating.criterion] = Judgment(
             passed=None if ends else rating.good,
             explanation=f"{word}: {rating.note}" if rating.note else word,
-            score=ends[rating.good] if ends else None,
+            score=score,
             details=judgments[rating.criterion].details,
         )
     return result._replace(judgments=judgments)

@@ -1,6 +1,6 @@
 """What to do next about a rule that did not pass, and what else a reader should know."""
 
-import shlex
+from collections import Counter
 from collections.abc import Iterator
 
 from pytest_oloproof.errors import listing, tallies
@@ -13,6 +13,8 @@ from pytest_oloproof.gate.sample_size import SampleSize, needed_sample_size
 from pytest_oloproof.gate.scale import Scale
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import SuiteRun
+from pytest_oloproof.report import judges
+from pytest_oloproof.report.phrases import command_text, count_of
 
 UNSAVED = "merged.json"  # what commands call shards that were merged in memory alone
 
@@ -27,6 +29,15 @@ _BY_REASON = {
     "approximate_method_not_permitted": "Set `cluster_weighting: group` in the policy for an "
     "exact interval in which each group counts once, or else accept an approximate one with "
     "`allow_approximate_methods: true`.",
+}
+# What to say where a criterion fails on every case, by the commonest fault of its judgments.
+_BY_FAULT = {
+    "no_field": "found no `{field}` in any output. Check its `field`.",
+    "json_text": "missed every case, and the outputs are JSON as text. Set `parse: json`.",
+    "answer_list": "missed every case, and `expected` is a list. If it lists accepted answers, "
+    "set `any_of: true`.",
+    "no_trace": "saw no model request in any call. Set `field` to where the output holds the "
+    "messages or tool calls.",
 }
 
 
@@ -43,14 +54,14 @@ def advice(decision: Decision, verdict: Verdict) -> str:
         stray = analysis.score_out_of_range(rule, found.metric)
         return f"The interval rests on the declared range, so fix that or the evaluator. {stray}."
     if "evaluator_not_validated" in decision.reasons:
-        return f"Check the judge against people: {_command(verdict, 'review', '--sample', '60')}."
+        return judges.how_to_validate(decision, verdict)
     if len(analysis.unanswered()):
         return "Run every case: those that did not run count as missing."
     if reason == "pending_review":
-        waiting = _count_of(found.counts.pending, "answer")
+        waiting = count_of(found.counts.pending, "answer")
         if not found.values.counts().pending:
             return f"Review the baseline: it has {waiting} that a person must rate."
-        return f"Rate the {waiting} that a person must judge: {_command(verdict, 'review')}."
+        return f"Rate the {waiting} that a person must judge: {command_text(verdict, 'review')}."
     if analysis.suite.stopped_after is not None and reason != "missingness_exceeds_policy":
         return "The run stopped early, before this rule was decided; run again to decide it."
     lost = _about_missing(found, verdict)
@@ -60,7 +71,11 @@ def advice(decision: Decision, verdict: Verdict) -> str:
         return "No sample can prove a perfect rate; use `kind: observed_count` to allow no failure."
     if ahead := needed_sample_size(decision, verdict.policy.min_clusters):
         copies = "" if found.values.repeats is None else "Copies of an input do not count."
-        return " ".join(filter(None, [outlook_text(ahead), copies, lost]))
+        is_corrected = found.basis in ("sample", "carried_over")
+        outlook = (
+            judges.outlook_text(ahead, decision, verdict) if is_corrected else outlook_text(ahead)
+        )
+        return " ".join(filter(None, [outlook, copies, lost]))
     if reason == "interval_unavailable" and found.interval.method == "none":
         return f"`{found.metric.name}` has no interval on these cases. {lost}".strip()
     if reason == "no_observations" and not lost:
@@ -72,17 +87,17 @@ def outlook_text(ahead: SampleSize) -> str:
     side = "The estimate is on the wrong side: at" if ahead.wrong_side else "At"
     if ahead.more is None:
         return f"{side} this rate, not even a million {ahead.unit} would make it PASS."
-    more = _count_of(ahead.more, f"more {ahead.unit.removesuffix('s')}")
+    more = count_of(ahead.more, f"more {ahead.unit.removesuffix('s')}")
     effect = "make it FAIL" if ahead.wrong_side else "decide it"
     return f"{side} this rate, about {more} would {effect}."
 
 
 def _after_failing(decision: Decision, verdict: Verdict) -> str:
     rule, found = decision.rule, decision.estimate
-    misses = _command(verdict, "inspect", "--failures")
+    misses = command_text(verdict, "inspect", "--failures")
     if rule.kind == "observed_count":
         unit = "group" if found.metric.by_group else "case"
-        return f"Fix the {_count_of(failures(found)[0], unit)} that missed: see {misses}."
+        return f"Fix the {count_of(failures(found)[0], unit)} that missed: see {misses}."
     metric, lower = found.metric, found.interval.lower or 0
     too_high = lower > 0 if rule.kind == "equivalence" else rule.wants_less
     has_cases = metric.is_paired and not metric.by_group  # each with a value of its own
@@ -94,14 +109,14 @@ def _after_failing(decision: Decision, verdict: Verdict) -> str:
     case = verdict.analysis_of(found).worst_case(found, highest=too_high)
     suite = [f"--suite={found.suite}"] if len(verdict.analyses) > 1 else []
     suite += [] if found.system is None else [f"--system={found.system}"]
-    command = _command(verdict, "inspect", f"--case={case}", *suite)
+    command = command_text(verdict, "inspect", f"--case={case}", *suite)
     return f"Start with the case that counts most against it: {command}."
 
 
 def _about_missing(found: Estimate, verdict: Verdict) -> str:
     if not (missing := found.counts.missing):
         return ""
-    lost = f"{_count_of(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
+    lost = f"{count_of(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
     if not found.values.counts().missing:
         return f"{lost} in the baseline: save a new one with `--oloproof-save FILE`."
     results = verdict.analysis_of(found).suite.results
@@ -109,15 +124,7 @@ def _about_missing(found: Estimate, verdict: Verdict) -> str:
         return f"{lost}: have the system report `{found.metric.reported_field}`."
     if not found.metric.criteria and not any(each.execution.error for each in results):
         return f"{lost}: `{found.metric.name}` found no value in those outputs."
-    return f"{lost}: see why with {_command(verdict, 'inspect', '--failures')}."
-
-
-def _command(verdict: Verdict, name: str, *options: str) -> str:
-    return f"`pytest-oloproof {shlex.join([name, verdict.saved_as or verdict.run.id, *options])}`"
-
-
-def _count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{lost}: see why with {command_text(verdict, 'inspect', '--failures')}."
 
 
 def pairing_text(pairing: Pairing) -> str | None:
@@ -129,7 +136,7 @@ def pairing_text(pairing: Pairing) -> str | None:
     sentences = [f"Left out of the comparison: {'; '.join(left_out)}."] if left_out else []
     if unrun := len(pairing.unanswered):
         sentences.append(
-            f"The baseline is partial: it has no result for {_count_of(unrun, 'case')}."
+            f"The baseline is partial: it has no result for {count_of(unrun, 'case')}."
         )
     owner = "" if pairing.system is None or not sentences else f"For {pairing.system}: "
     return owner + " ".join(sentences) or None
@@ -144,13 +151,17 @@ def agreement_text(judge: Agreement) -> str:
         f"{judge.rated:,} {bounds(judge.overall)}. It fails {judge.false_fails:,} of "
         f"{judge.rated_good:,} rated Good (agreement {bounds(judge.on_good)}) and passes "
         f"{judge.false_passes:,} of {judge.rated_bad:,} rated Bad (agreement "
-        f"{bounds(judge.on_bad)}): {'validated' if judge.validated else 'not validated'}."
+        f"{bounds(judge.on_bad)})."
     )
 
 
 def remarks(verdict: Verdict) -> Iterator[str]:
     """Sentences on the run as a whole."""
-    sentences = [*map(agreement_text, verdict.agreements), *map(pairing_text, verdict.pairings)]
+    sentences = [
+        *judges.explain_corrections(verdict),
+        *map(agreement_text, verdict.agreements),
+        *map(pairing_text, verdict.pairings),
+    ]
     for analysis in verdict.analyses:
         sentences += _result_remarks(analysis.suite)
         sentences += _analysis_remarks(analysis)
@@ -170,14 +181,14 @@ def _analysis_remarks(analysis: SuiteAnalysis) -> Iterator[str]:
     name, suite = analysis.suite.title, analysis.suite
     if labels := analysis.table.repeat_labels:
         copies = [case.id for case in suite.cases if case.unit in labels]
-        merged = _count_of(len(set(labels.values())), "piece")
+        merged = count_of(len(set(labels.values())), "piece")
         yield (
             f"{len(copies):,} cases of {suite.name} repeat an input or a whole group "
             f"({listing(copies, most=3)}), so they count as {merged} of evidence. If each is a "
             "separate draw, set `repeats: independent` on the data set or the marker."
         )
     if left_out := int(analysis.deselected.sum()):
-        yield f"{name} is decided without {_count_of(left_out, 'case')}, skipped or deselected."
+        yield f"{name} is decided without {count_of(left_out, 'case')}, skipped or deselected."
     if len(suite.looks) > 1 and suite.stopped_after != 0:
         level = f"{analysis.views[-1].confidence * 100:.4g}%"
         yield f"To allow for its early looks, the intervals of {name} are at {level}."
@@ -194,7 +205,7 @@ def _result_remarks(suite: SuiteRun) -> Iterator[str]:
         saved = (len(suite.cases) - suite.stopped_after) * suite.replicates
         yield (
             f"{suite.title} stopped early, after {suite.stopped_after:,} of {len(suite.cases):,} "
-            f"cases, which saved {_count_of(saved, 'call')}."
+            f"cases, which saved {count_of(saved, 'call')}."
         )
     errors = [result for result in suite.results if result.execution.error is not None]
     if errors:
@@ -213,5 +224,25 @@ def _result_remarks(suite: SuiteRun) -> Iterator[str]:
         first = judgment.explanation.partition("\n")[0][:200]
         count = f"{len(lost):,} judgments are" if lost[1:] else "1 judgment is"
         yield f"{count} missing. The first, {name} on {case_id}: {first}"
+    yield from _setup_remarks(suite)
     if broken := [id_ for id_, _, each in unsettled if each.fault == "ground_truth"]:
         yield f"The data set is at fault: the ground truth fails to run for {listing(broken)}."
+
+
+def _setup_remarks(suite: SuiteRun) -> Iterator[str]:
+    """On each criterion that nothing passed because its options do not fit the outputs."""
+    answered = [each for each in suite.results if each.execution.error is None]
+    for criterion in suite.criteria:
+        name, bottom = criterion.name, (criterion.score_range or (0, 1))[0]
+        if any(
+            name in r.judgments and (r.judgments[name].value or bottom) > bottom for r in answered
+        ):
+            continue
+        faults = Counter(r.judgments[name].fault for r in answered if name in r.judgments)
+        for fault, count in faults.most_common(1):
+            if fault == "no_field" and not criterion.definition.get("field"):
+                yield f"`{name}` did not find a field that it reads. Check its `context_field`."
+            elif fault in _BY_FAULT and 2 * count >= faults.total():
+                yield f"`{name}` " + _BY_FAULT[fault].format(
+                    field=criterion.definition.get("field")
+                )

@@ -1,7 +1,6 @@
 """What a person can do to a stored run. The command and the UI both come here."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from pytest_oloproof.credentials import REDACTED
 from pytest_oloproof.datasets.columns import DatasetSpec
@@ -10,41 +9,15 @@ from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.deciding import verdict_as_run
 from pytest_oloproof.errors import ConfigError, listing, suggestion
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.criterion import Criterion
-from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.rating import Rating, applicable, rating_key
-from pytest_oloproof.model.run import Result, Run, SuiteRun
-from pytest_oloproof.model.values import compact, digest, pick, plain
+from pytest_oloproof.model.rating import applicable
+from pytest_oloproof.model.run import Run
+from pytest_oloproof.model.values import compact, pick, plain
 from pytest_oloproof.report.data import listing_summary
+from pytest_oloproof.review.entry import Entry
 from pytest_oloproof.review.ground_truth import Truth
-from pytest_oloproof.store.project import Project, now
+from pytest_oloproof.review.sampling import Sampler
+from pytest_oloproof.store.project import Project
 from pytest_oloproof.store.ratings import change_ratings, ratings_path
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """One criterion's judgment of one output: the thing that is rated."""
-
-    suite: SuiteRun
-    case: Case
-    result: Result
-    criterion: Criterion
-    rating: Rating | None
-
-    @property
-    def judgment(self) -> Judgment:
-        """What the evaluator said, whatever the rating says."""
-        return self.result.judgments[self.criterion.name]
-
-    @property
-    def key(self) -> str:
-        return rating_key(self.suite.name, self.case, self.criterion, self.result)
-
-    @property
-    def is_sampled(self) -> bool:
-        """Whether its rating measures a model judge."""
-        return bool(self.rating and self.rating.judge)
 
 
 class Review:
@@ -52,6 +25,7 @@ class Review:
 
     def __init__(self, project: Project, run: Run, by: str | None = None) -> None:
         self._project, self._run, self._by = project, run, by or project.user
+        self.sampler = Sampler(project, run, self._by)
 
     def entries(self, criterion: str | None = None) -> Iterator[Entry]:
         """Everything that can be rated: a call that failed left nothing to look at."""
@@ -77,12 +51,7 @@ class Review:
 
     def sample(self, size: int, criterion: str | None = None) -> list[Entry]:
         """A random sample for each model judge. It is the same every time: nobody can redraw."""
-        samples: dict[object, dict[str, Entry]] = {}
-        for each in sorted(self._judged_by_models(criterion), key=_sampling_rank):
-            by_case = samples.setdefault((each.suite.key, each.criterion.name), {})
-            if len(by_case) < size:
-                by_case.setdefault(each.case.id, each)
-        return [each for by_case in samples.values() for each in by_case.values()]
+        return self.sampler.draw(size, criterion)
 
     def find(
         self,
@@ -113,33 +82,18 @@ class Review:
             raise ConfigError("its replicates differ; say which with --replicate", key=case.id)
         return entries[0]
 
-    def rate(self, entry: Entry, good: bool, note: str = "", *, blind: bool = False) -> None:
-        """`blind`: it was drawn by `sample`, and shown without the judge's verdict."""
-        self._record([(entry, self._rating(entry, good, note, blind))])
+    def rate(
+        self, entry: Entry, word: bool | float, note: str = "", *, sample: int | None = None
+    ) -> None:
+        """`word` is Good, Bad or a score. `sample` is the size of the blind sample, if any."""
+        if sample:
+            self.sampler.label(entry, word, note, sample)
+        else:
+            rating = entry.new_rating(word, note, self._by)
+            change_ratings(ratings_path(self._project.folder, entry.suite), add=[rating])
 
     def take_back(self, entry: Entry) -> None:
-        change_ratings(ratings_path(self._project.folder, entry.suite), remove=[entry.key])
-
-    def import_labels(
-        self, labels: Mapping[str, bool], criterion: str | None = None, system: str | None = None
-    ) -> int:
-        """Take people's labels, by case id, as a blind random sample. Returns how many applied."""
-        entries = [each for each in self._judged_by_models(criterion) if each.case.id in labels]
-        entries = [each for each in entries if system in (None, each.suite.system_name)]
-        if len(names := {each.criterion.name for each in entries}) > 1:
-            raise ConfigError(
-                f"say which judge the labels are for: {listing(names)}", key="--criterion"
-            )
-        if not entries:
-            raise ConfigError(f"no label is for a case of this run; they begin {listing(labels)}")
-        if len({each.key for each in entries}) > len({each.case.id for each in entries}):
-            raise ConfigError(
-                "a case has several outputs, and a label does not say which it is for"
-            )
-        self._record(
-            [(each, self._rating(each, labels[each.case.id], "imported", True)) for each in entries]
-        )
-        return len({each.key for each in entries})
+        self.sampler.take_back(entry)
 
     def accept_output(
         self, entry: Entry, note: str = "", *, whole_group: bool = False
@@ -172,36 +126,3 @@ class Review:
         if self._project.has_store and self._run.suites:  # a running one has none yet
             self._project.runs.summarize(self._run.id, listing_summary(verdict))
         return verdict
-
-    def _judged_by_models(self, criterion: str | None) -> list[Entry]:
-        entries = [each for each in self.entries(criterion) if each.criterion.is_model_judge]
-        if not entries:
-            raise ConfigError("this run has no model judge to measure")
-        return [each for each in entries if each.judgment.status == "observed"]
-
-    def _rating(self, entry: Entry, good: bool, note: str, blind: bool) -> Rating:
-        # Rating it again must not take a disagreement out of the sample.
-        sampled = blind or entry.is_sampled
-        return Rating(
-            suite=entry.suite.name,
-            case=entry.case.id,
-            criterion=entry.criterion.name,
-            rating="good" if good else "bad",
-            note=note or None,
-            by=self._by,
-            at=now(),
-            key=entry.key,
-            judge=entry.criterion.answerer if sampled else None,
-            judge_passed=entry.judgment.passed if sampled else None,
-            group=entry.case.group_id if sampled else None,
-        )
-
-    def _record(self, rated: list[tuple[Entry, Rating]]) -> None:
-        for suite in self._run.suites:
-            if ratings := [rating for entry, rating in rated if entry.suite is suite]:
-                change_ratings(ratings_path(self._project.folder, suite), add=ratings)
-
-
-def _sampling_rank(entry: Entry) -> str:
-    """As good as random, but the same each time."""
-    return digest(entry.criterion.question, entry.case.id, entry.result.replicate)

@@ -98,7 +98,7 @@ def rate(
     if word == "undo":
         review.take_back(entry)
     elif word in ("good", "bad"):
-        review.rate(entry, word == "good", note, blind=bool(sample))
+        review.rate(entry, word == "good", note, sample=sample)
     else:
         changed = review.accept_output(entry, note, whole_group=word == "accept-group")
     verdict = review.verdict()

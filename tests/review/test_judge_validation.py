@@ -1,12 +1,12 @@
 import csv
 
 import pytest
-from harness import floor
+from harness import at_most, floor
 
 NOT_VALIDATED = {"floor": ("INSUFFICIENT_EVIDENCE", "evaluator_not_validated")}
 
 
-def test_a_judge_decides_only_once_a_blind_sample_validates_it(workspace, judge):
+def test_a_judge_decides_only_once_a_blind_sample_corrects_it(workspace, judge):
     def gate(**changes):
         workspace.recorded("pf" * 40, evaluators=[judge | changes])
         return workspace.gate()
@@ -30,20 +30,20 @@ def test_a_judge_decides_only_once_a_blind_sample_validates_it(workspace, judge)
 
     # The same labels measure another model, and this one passes everything.
     lenient = gate(model="lenient")
-    assert lenient.decisions == NOT_VALIDATED
+    assert lenient.report["metrics"][0]["estimate"] == pytest.approx(keys.count("g") / 50)
     assert lenient.report["judges"][0]["false_passes"] == keys.count("b")
     reworded = gate(rubric_text="Is it polite?")
     assert (reworded.decisions, reworded.report["judges"][0]["rated"]) == (NOT_VALIDATED, 0)
 
 
-def test_passing_everything_never_qualifies_however_rare_bad_outputs_are(workspace, judge):
+def test_passing_everything_never_qualifies_to_count_failures(workspace, judge):
     workspace.recorded("p" * 98 + "ff", evaluators=[judge | {"model": "lenient"}])
-    workspace.policy(floor(0.3))
+    workspace.policy(at_most(5))
     workspace.gate()
-    workspace.write("labels.csv", "id,label\n" + "".join(f"c{n},{n < 98}\n" for n in range(100)))
+    workspace.write("labels.csv", "id,label\n" + "".join(f"c{n},{n < 98}\n" for n in range(1, 100)))
     imported = workspace.command("review", "--import=labels.csv", "--json")
     assert imported.report["judges"][0]["overall"]["lower"] > 0.9
-    assert imported.decisions == NOT_VALIDATED
+    assert list(imported.decisions.values()) == list(NOT_VALIDATED.values())
     assert workspace.command("review", "--case=c99", "--accept-output").code == 0
 
 

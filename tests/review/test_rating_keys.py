@@ -44,7 +44,7 @@ def test_replicates_and_systems_share_a_rating_only_where_an_output_shows_the_an
         )
         with closing(Project(tmp_path)) as project:
             review = Review(project, identify_answers(run(*suites)), "me")
-            review.rate(review.find("c0", replicate=1, system="large"), good=True)
+            review.rate(review.find("c0", replicate=1, system="large"), True)
             return [each.rating is not None for each in review.entries()]
 
     assert rated_after_one_rating(None) == [False, False, False, True]

@@ -1,0 +1,252 @@
+"""Reading a metric that rests on a model judge, and correcting it by people's labels."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from math import isfinite
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_oloproof import stats
+from pytest_oloproof.gate.labels import JudgeLabels
+from pytest_oloproof.gate.metrics.base import MeanMetric, Metric
+from pytest_oloproof.gate.metrics.rates import PassRate
+from pytest_oloproof.gate.policy import Policy
+from pytest_oloproof.gate.scale import Scale
+from pytest_oloproof.gate.table import MISSING, OBSERVED, PENDING, Column, Rows, Table
+from pytest_oloproof.model.rating import Place, Rating, applicable, overridden
+from pytest_oloproof.model.run import SuiteRun
+
+Cells = NDArray[np.bool_]  # a flag for each replicate of each case
+Basis = Literal["people", "sample", "carried_over", "judge"]
+
+
+class Correction(NamedTuple):
+    """Whose word an estimate of a judged metric is."""
+
+    # "people" rated every output. A "sample" of these outputs corrects the judge, or labels of
+    # others are "carried_over". Otherwise it is the "judge" alone.
+    basis: Basis
+    labels: int = 0
+    judge_estimate: float | None = None  # before the correction
+
+    def describe(self, scale: Scale) -> str:
+        if self.basis in ("people", "judge"):
+            return (
+                "all rated by people" if self.basis == "people" else "the judge's word, uncorrected"
+            )
+        labels = "labels" if self.basis == "sample" else "carried-over labels"
+        alone = scale.figure(self.judge_estimate)
+        return f"corrected by {self.labels:,} {labels}; the judge alone says {alone}"
+
+
+class _Example(NamedTuple):
+    """Another output that both the judge and a person have graded."""
+
+    judge_passed: bool | None
+    good: bool | None  # None: the label is disputed
+    unit: Hashable
+
+
+class Reading(NamedTuple):
+    """A metric's values in the candidate and any baseline, and the evidence that corrects them."""
+
+    columns: list[Column]
+    correction: Correction | None = None
+    evidence: stats.CorrectedEvidence | None = None
+    looks: int = 1  # how many sizes of the sample share the error rate
+
+    @property
+    def sides(self) -> tuple[Column, Column | None]:
+        return self.columns[0], next(iter(self.columns[1:]), None)
+
+
+class _Judge:
+    """One model judge's verdicts and labels, as arrays in the shape of a suite's table."""
+
+    def __init__(self, labels: JudgeLabels, rated: "RatedSuite") -> None:
+        self.labels, self._table = labels, rated.table
+        criterion = labels.criterion
+        self._raw, self.rated = rated.raw.judged(criterion), rated.table.judged(criterion)
+        self._is_rated = np.zeros(self._table.shape, dtype=bool)
+        for case_id, replicate, name in rated.ratings:
+            self._is_rated[self._table.row_of[case_id], replicate] |= name == criterion.name
+        answered = [each and each.execution.error is None for each in self._table.results]
+        self._is_answered = np.array(answered, dtype=bool).reshape(self._table.shape)
+
+    def is_all_rated(self, rows: Rows) -> bool:
+        unrated = self._is_answered & (self._raw.status >= OBSERVED) & ~self._is_rated
+        return bool(self._is_rated[rows].any() and not unrated[rows].any())
+
+    @cached_property
+    def verdicts(self) -> Column:
+        """The judge's own, and people's only where the judge left the output to them."""
+        return self._raw.patched(self._raw.status == PENDING, self.rated)
+
+    @cached_property
+    def model_verdicts(self) -> Column:
+        """Only what the model itself said, since error rates describe nothing else."""
+        failed_calls = ~self._is_answered & (self._raw.status == OBSERVED)
+        return self._raw.patched(failed_calls, self._unknown)
+
+    @cached_property
+    def drawn(self) -> Cells:
+        drawn = np.zeros(self._table.shape, dtype=bool)
+        for each in self.labels.sample:
+            drawn[self._table.row_of[each.case.id], each.replicate] = True
+        return drawn
+
+    @cached_property
+    def people(self) -> Column:
+        """The labels of the drawn outputs. One that was changed in the open is unknown."""
+        unknown = ~self.drawn & (self._raw.status >= OBSERVED)
+        for each in self.labels.sample:
+            if each.label and each.label.is_disputed:
+                unknown[self._table.row_of[each.case.id], each.replicate] = True
+        return self.rated.patched(unknown, self._unknown)
+
+    @property
+    def _unknown(self) -> Column:
+        shape = self._table.shape
+        return Column(np.full(shape, np.nan), np.full(shape, MISSING, dtype=np.int8))
+
+
+class RatedSuite:
+    """A suite's results with people's ratings in place, and each model judge's own beside them."""
+
+    def __init__(
+        self, suite: SuiteRun, ratings: Mapping[str, Rating], like: Table | None = None
+    ) -> None:
+        self.ratings: dict[Place, Rating] = applicable(suite, ratings)
+        self.raw = Table(suite, like)
+        self.table = Table(overridden(suite, self.ratings), like) if self.ratings else self.raw
+        self.judges = {
+            criterion.name: _Judge(JudgeLabels(suite, criterion, ratings), self)
+            for criterion in suite.criteria
+            if criterion.is_model_judge
+        }
+
+
+class Side:
+    """The rows of one run that an estimate of one metric covers."""
+
+    def __init__(self, suite: RatedSuite, metric: Metric, rows: Rows) -> None:
+        self._table, self._metric, self._rows = suite.table, metric, rows
+        self.all_judges = [suite.judges[c.name] for c in metric.criteria if c.name in suite.judges]
+        # A criterion that people have rated on every case needs no judge.
+        self.judges = [each for each in self.all_judges if not each.is_all_rated(rows)]
+
+    def read(self, part: Literal["rated", "verdicts", "model_verdicts", "people"]) -> Column:
+        table = self._table
+        judges = self.all_judges if part == "model_verdicts" else self.judges
+        if part != "rated" and judges:
+            columns = {each.labels.criterion.name: getattr(each, part) for each in judges}
+            table = table.cached((part, *columns), lambda: self._table.with_judged(columns))
+        return self._metric.read(table, self._rows)
+
+    @cached_property
+    def drawn(self) -> Cells:
+        drawn = np.ones((len(self._rows), self._table.shape[1]), dtype=bool)
+        for each in self.judges:
+            drawn &= each.drawn[self._rows]
+        return drawn
+
+    @property
+    def has_own_labels(self) -> bool:
+        return all(each.labels.is_complete for each in self.judges) and bool(self.drawn.any())
+
+    def carried_over(self, scope: str | None) -> list[_Example]:
+        """The earlier sample and the calibration file. A slice uses only its own labels."""
+        labels = self.all_judges[0].labels
+        earlier, from_file = labels.earlier, labels.criterion.calibration
+        if scope is not None:
+            rows = self._table.within(np.arange(self._table.shape[0]), scope)
+            inside = {labels.suite.cases[row].id for row in rows}
+            earlier, from_file = [each for each in earlier if each.case in inside], ()
+        copies = self._table.repeat_labels
+        return [
+            _Example(r.judge_passed, None if r.is_disputed else r.good, copies.get(r.unit, r.unit))
+            for r in earlier
+        ] + [_Example(each.judge_passed, each.good, each.group) for each in from_file]
+
+
+def can_correct(metric: Metric, replicates: int) -> bool:
+    """Whether the metric is a mean of a bounded value for each output, which a label checks."""
+    spans_outputs = metric.by_group or (metric.over_replicates and replicates > 1)
+    is_mean = isinstance(metric, MeanMetric) and metric.is_paired
+    return is_mean and not spans_outputs and all(map(isfinite, metric.value_range))
+
+
+def can_carry_over(metric: Metric, replicates: int) -> bool:
+    """Error rates describe a judge's passes and fails, and nothing that is made from them."""
+    return isinstance(metric, PassRate) and can_correct(metric, replicates)
+
+
+def read_metric(
+    metric: Metric,
+    sides: Sequence[Side],
+    policy: Policy,
+    scope: str | None,
+    widen: Callable[[Column], Column],
+    *,
+    observed: bool,
+) -> Reading:
+    """The method follows from which labels exist, and never from the bound that it would give.
+
+    `widen` tells a column of the units beyond its rows. `observed` asks for every rating as it is.
+    """
+    if observed or not any(side.judges for side in sides):
+        basis: Basis = "judge" if any(side.judges for side in sides) else "people"
+        rated = [widen(side.read("rated")) for side in sides]
+        return Reading(rated, Correction(basis) if sides[0].all_judges else None)
+    verdicts = [widen(side.read("verdicts")) for side in sides]
+    replicates = sides[0].drawn.shape[1]
+    if policy.require_validated_evaluators and can_correct(metric, replicates):
+        if all(side.has_own_labels for side in sides):
+            return _correct_by_sample(metric, sides, verdicts, policy)
+        carries = policy.assume_stable_judge and can_carry_over(metric, replicates)
+        if carries and (examples := sides[0].carried_over(scope)):
+            own = [widen(side.read("model_verdicts")) for side in sides]
+            return _carry_over(own, examples, policy)
+    return Reading(verdicts, Correction("judge"))
+
+
+def _correct_by_sample(
+    metric: Metric, sides: Sequence[Side], verdicts: list[Column], policy: Policy
+) -> Reading:
+    drawn = [side.drawn for side in sides]
+    if drawn[0].shape == drawn[-1].shape:
+        # Labels of the same cases on both sides cancel each other's noise, so they are worth more.
+        common = drawn[0] & drawn[-1]
+        if 2 * common.sum() >= min(each.sum() for each in drawn):
+            drawn = [common] * len(sides)
+    samples = []
+    for side, column, cells in zip(sides, verdicts, drawn, strict=True):
+        labels = np.where(cells, side.read("people").numbers, np.nan)
+        unknown = cells & np.isnan(labels)
+        samples.append(stats.LabelledSample(column.sample(metric.value_range), labels, unknown))
+    weighting = policy.cluster_weighting
+    evidence = (
+        stats.corrected_difference_evidence(samples[0], samples[1], weighting=weighting)
+        if samples[1:]
+        else stats.corrected_evidence(samples[0], weighting=weighting)
+    )
+    count = sum(int((~np.isnan(each.labels)).sum()) for each in samples)
+    draws = (judge.labels.standing for side in sides for judge in side.judges)
+    looks = max(each.looks for each in draws if each)
+    return Reading(verdicts, Correction("sample", count), evidence, looks)
+
+
+def _carry_over(columns: list[Column], examples: list[_Example], policy: Policy) -> Reading:
+    verdicts, labels, units = zip(*examples, strict=True)
+    judge, people = np.array([verdicts, labels], dtype=np.float64)
+    earlier = stats.LabelledSample(stats.Sample(judge, units), people, np.isnan(people))
+    ours, *theirs = (column.sample((0, 1)) for column in columns)
+    weighting = policy.cluster_weighting
+    evidence = (
+        stats.carried_over_difference_evidence(ours, theirs[0], earlier, weighting=weighting)
+        if theirs
+        else stats.carried_over_evidence(ours, earlier, weighting=weighting)
+    )
+    return Reading(columns, Correction("carried_over", len(examples)), evidence)

@@ -1,0 +1,157 @@
+"""What reports say of a model judge: how it was corrected, and which labels a rule still needs."""
+
+import math
+from collections.abc import Iterator
+
+from pytest_oloproof.errors import listing
+from pytest_oloproof.gate.correction import Side, can_carry_over, can_correct
+from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.labels import LEAST_GROWTH, JudgeLabels
+from pytest_oloproof.gate.rules import Decision
+from pytest_oloproof.gate.sample_size import SampleSize
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.report.phrases import command_text, count_of
+
+_FIRST_SAMPLE = 100
+_ASSUME = "`assume_stable_judge: true` in the policy"
+
+
+def explain_corrections(verdict: Verdict) -> Iterator[str]:
+    """A sentence on each judged metric, for a reader who knows no statistics."""
+    shown = (found for each in verdict.analyses for found in each.main_estimates)
+    gated = (each.estimate for each in verdict.decisions if each.estimate.basis == "carried_over")
+    for found in (*shown, *gated):
+        if sentence := _explain(found, verdict):
+            yield sentence
+
+
+def _explain(found: Estimate, verdict: Verdict) -> str | None:
+    if (correction := found.correction) is None:
+        return None
+    name = found.metric.name if found.system is None else f"{found.metric.name} [{found.system}]"
+    name = f"{name} in {found.scope}" if found.scope else name
+    name = name if found.baseline_values is None else f"the change in {name}"
+    if correction.basis == "people":
+        return f"People have rated every output for {name}, so the judge plays no part in it."
+    if correction.basis == "judge":
+        if verdict.policy.require_validated_evaluators:
+            return f"The figure for {name} is the judge's own. People might say otherwise."
+        return (
+            f"The gate takes the judge's own word for {name}, since the policy sets "
+            "`require_validated_evaluators: false`. People might say otherwise."
+        )
+    alone, corrected = map(found.scale.figure, (correction.judge_estimate, found.interval.estimate))
+    opening = f"The judge alone puts {name} at {alone}."
+    if correction.basis == "sample":
+        return (
+            f"{opening} People checked {correction.labels:,} outputs picked at random, and "
+            f"allowing for the mistakes that the judge made on those, they would put it at "
+            f"about {corrected} if they read them all."
+        )
+    outcome = f"people would put it at about {corrected}"
+    return (
+        f"{opening} Allowing for the mistakes that it made on {correction.labels:,} other outputs, "
+        f"{'nothing can be said yet' if found.interval.estimate is None else outcome}. This "
+        "assumes that the judge errs as often now as it did then (`assume_stable_judge`)."
+    )
+
+
+def how_to_validate(decision: Decision, verdict: Verdict) -> str:
+    """Advice for `evaluator_not_validated`."""
+    found, sides = decision.estimate, _sides(decision, verdict)
+    judges = [judge.labels for side in sides for judge in side.judges]
+    first, analysis = judges[0], verdict.analysis_of(found)
+    if first.suite.unselected and verdict.policy.block_on_partial_run:
+        return "Run every case: a sample to check the judge must be random over the whole suite."
+    if found.basis != "judge" or decision.rule.kind.startswith("observed_"):
+        names = listing(each.criterion for each in analysis.doubted_judges(decision.rule, found))
+        return (
+            f"The judge {names} has not shown {verdict.policy.least_agreement:.0%} agreement with "
+            "people on both good and bad outputs. Give it a `calibration` file that has plenty of "
+            f"each, or rate more: {_review(verdict, sides, first, _next_size(first))}."
+        )
+    replicates = first.suite.replicates
+    if not can_correct(found.metric, replicates):
+        return (
+            f"A sample cannot correct `{found.metric.name}`. Put the rule on the judge's own "
+            f"criterion, or rate every output: {_review(verdict, sides, first, first.most_labels)}."
+        )
+    advice = _ask_for_labels(verdict, sides, judges)
+    if not can_carry_over(found.metric, replicates):
+        return advice
+    if sides[0].carried_over(found.scope):
+        return f"{advice} Or rely on the labels of other outputs, with {_ASSUME}."
+    if found.scope:
+        return advice
+    needs = "" if verdict.policy.assume_stable_judge else f", and set {_ASSUME}"
+    return f"{advice} Or give the judge a `calibration` file of labelled examples{needs}."
+
+
+def outlook_text(ahead: SampleSize, decision: Decision, verdict: Verdict) -> str:
+    """Whether more labels or more cases would decide a corrected rule, and how many."""
+    found, sides = decision.estimate, _sides(decision, verdict)
+    labels = next(judge.labels for side in sides for judge in side.judges)
+    ways = []
+    if found.basis == "sample" and ahead.label_growth:
+        size = _next_size(labels, max(ahead.label_growth, LEAST_GROWTH))
+        more = count_of(size - labels.size, "more label")
+        ways.append(f"about {more} ({_review(verdict, sides, labels, size)})")
+    elif found.correction and ahead.label_growth:
+        more = count_of(
+            math.ceil(found.correction.labels * (ahead.label_growth - 1)), "more example"
+        )
+        ways.append(f"about {more} in a `calibration` file")
+    if ahead.more:
+        ways.append(f"about {count_of(ahead.more, 'more ' + ahead.unit.removesuffix('s'))}")
+    side = "The estimate is on the wrong side: at" if ahead.wrong_side else "At"
+    if ways:
+        effect = "make it FAIL" if ahead.wrong_side else "decide it"
+        text = f"{side} this rate, {' or '.join(ways)} would {effect}."
+    elif found.interval.estimate is None:
+        text = "The labels do not yet show that the judge tells good outputs from bad ones."
+    else:
+        text = f"{side} this rate, neither more labels nor more {ahead.unit} alone would decide it."
+    if found.basis == "sample":
+        return text
+    judges = [judge.labels for side in sides for judge in side.judges]
+    return (
+        f"{text} Labels of these very outputs say more. {_ask_for_labels(verdict, sides, judges)}"
+    )
+
+
+def _ask_for_labels(verdict: Verdict, sides: list[Side], judges: list[JudgeLabels]) -> str:
+    for labels in judges:
+        if not labels.standing:
+            command = _review(verdict, sides, labels, _next_size(labels))
+            return f"Rate a random sample, to correct for the judge's mistakes: {command}."
+        if lacking := len({each.key for each in labels.lacking}):
+            command = _review(verdict, sides, labels, labels.size)
+            whose = (
+                "" if labels in [each.labels for each in sides[0].judges] else " of the baseline"
+            )
+            outputs, verb = count_of(lacking, "sampled output"), "is" if lacking == 1 else "are"
+            return f"Rate the {outputs}{whose} that {verb} new or still unrated: {command}."
+    command = _review(verdict, sides, judges[0], _next_size(judges[0]))
+    return f"The sample has no label for these cases, so enlarge it: {command}."
+
+
+def _next_size(labels: JudgeLabels, growth: float = 2) -> int:
+    """Once every case has a label, only the other replicates are left to rate."""
+    if labels.size >= len(labels.cases):
+        return labels.most_labels
+    return min(math.ceil(labels.size * growth) or _FIRST_SAMPLE, len(labels.cases))
+
+
+def _sides(decision: Decision, verdict: Verdict) -> list[Side]:
+    found = decision.estimate
+    analysis, compares = verdict.analysis_of(found), found.baseline_values is not None
+    return analysis.sides(found.metric, found.scope, analysis.views[-1], against_baseline=compares)
+
+
+def _review(verdict: Verdict, sides: list[Side], labels: JudgeLabels, size: int) -> str:
+    options = ["--sample", str(size)]
+    if sum(each.is_model_judge for each in labels.suite.criteria) > 1:
+        options.append(f"--criterion={labels.criterion.name}")
+    is_ours = labels in [each.labels for each in sides[0].judges]
+    baseline = None if is_ours or not verdict.baseline else verdict.baseline.id
+    return command_text(verdict, "review", *options, run=baseline)
