@@ -24,12 +24,19 @@ _EVALUATORS = {
     "contains": "evaluators.text:Contains",
     "regex": "evaluators.text:Regex",
     "json_schema": "evaluators.schema:JsonSchema",
+    "numeric": "evaluators.numeric:Numeric",
+    "token_f1": "evaluators.text:TokenF1",
+    "tool_calls": "evaluators.tools:ToolCalls",
+    "tool_limits": "evaluators.tools:ToolLimits",
+    "citations": "evaluators.citations:Citations",
+    "callable": "evaluators.code:CallableEvaluator",
     "hit_rate": "evaluators.ranking:HitRate",
     "recall": "evaluators.ranking:Recall",
     "mrr": "evaluators.ranking:Mrr",
     "ndcg": "evaluators.ranking:Ndcg",
     "sql_result": "evaluators.sql:SqlResult",
     "rubric_judge": "evaluators.rubric:RubricJudge",
+    "preference": "evaluators.preference:Preference",
 }
 _METRICS = {
     "quantile": "gate.metrics.quantile:Quantile",
@@ -69,7 +76,7 @@ class Catalog(Mapping[str, type[T]]):
         """The class for a `type` that a user wrote."""
         if name in self:
             return self[name]
-        problem = f"there is no {self._noun} `{name}`" if name else "Field required"
+        problem = f"there is no {self._noun} `{name}`" if name else "this key is required"
         raise ConfigError(f"{problem}; {suggestion(name, [*self, *also_valid])}", key="type")
 
     def built_in(self, name: str) -> type[T] | None:

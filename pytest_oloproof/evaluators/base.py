@@ -12,7 +12,7 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion, DetailsView, LabelFormat, TruthLocation
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import Execution
-from pytest_oloproof.model.values import ABSENT, excerpt, pick, plain
+from pytest_oloproof.model.values import ABSENT, excerpt, json_in, pick, plain
 
 Answer = Judgment | bool | float | None
 
@@ -32,6 +32,8 @@ class Evaluator(StrictModel):
     can_preview: ClassVar[bool] = False  # it has `preview`
     details_view: ClassVar[DetailsView] = "data"
     paid: ClassVar[bool] = False  # judged concurrently, and counted against the budget
+    # Raise this when the meaning of a type changes: baselines are then judged again.
+    _revision: ClassVar[int] = 1
     # Options that change how the work is done, but no judgment.
     incidental: ClassVar[frozenset[str]] = frozenset()
 
@@ -42,7 +44,7 @@ class Evaluator(StrictModel):
     on_missing_expected: Literal["error", "exclude"] = "error"
     # These two say how far the judgments are trusted, so they are no part of the definition.
     model_judge: bool | None = Field(default=None, exclude=True)  # overrides `is_model_judge`
-    calibration: str | None = Field(default=None, exclude=True)  # a file of labelled outputs
+    calibration: str | dict[str, Any] | None = Field(default=None, exclude=True)  # labelled outputs
 
     _folder: Path = PrivateAttr(default_factory=Path)
 
@@ -122,11 +124,13 @@ class Evaluator(StrictModel):
 
     def helpers(self, system: object = None) -> dict[str, str]:
         """Digests of the project's code that judging calls, by name, apart from the `system`."""
+        # Unlike the definition, helpers are no part of the key of a stored rating.
+        revision = {f"{self.type}, revised": str(self._revision)} if self._revision > 1 else {}
         if self._is_built_in:
-            return {}
+            return revision
         from pytest_oloproof.evaluators.helpers import helper_digests
 
-        return helper_digests(self.__class__, system=system)
+        return revision | helper_digests(self.__class__, system=system)
 
     def as_criterion(self, system: object = None) -> Criterion:
         """What a run stores of this evaluator, once it is bound."""
@@ -163,5 +167,7 @@ class Evaluator(StrictModel):
 def read_field(output: Any, path: str | None) -> Any:
     """What stands at `path` in the output, or else the miss that says so."""
     if (value := pick(output, path)) is ABSENT:
-        return Judgment(False, f"the output has no `{path}`: {excerpt(output)}", fault="no_field")
+        problem = f"the output has no `{path}`: {excerpt(output)}"
+        is_inside_text = pick(output, path, json_in) is not ABSENT
+        return Judgment(False, problem, fault="json_text" if is_inside_text else "no_field")
     return value

@@ -1,21 +1,31 @@
-"""Criteria that pytest runs for us: an `@evaluator` function, or the body of a test."""
+"""Criteria that are the user's code: an `@evaluator` function, a `callable`, or a test's body."""
 
-from typing import Any, ClassVar
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, field_validator
+from pydantic import AllowInfNan, Field, PrivateAttr, field_validator
 
-from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.evaluators.base import Answer, Evaluator
+from pytest_oloproof.evaluators.built_in import BuiltIn
+from pytest_oloproof.evaluators.source import source_digest
+from pytest_oloproof.evaluators.usage import CallUsage, require_trace
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.values import plain
+
+_End = Annotated[float, AllowInfNan()]
+_CALLABLE_PARAMETERS = ("output", "expected", "input", "case", "trace", "usage")
 
 
-class FunctionEvaluator(Evaluator):
-    """Stands for an `@evaluator` function, which pytest calls as a fixture."""
+class _Ranged(Evaluator):
+    """An evaluator whose `range` option makes it a score."""
 
-    type: ClassVar[str] = "function"
-
-    source: str
-    function: Any = Field(default=None, exclude=True)
-    fixtures: tuple[Any, ...] = Field(default=(), exclude=True)  # the functions that it requests
-    range: tuple[float, float] | None = None
+    range: tuple[_End, _End] | None = None
 
     @field_validator("range")
     @classmethod
@@ -27,6 +37,90 @@ class FunctionEvaluator(Evaluator):
     @property
     def score_range(self) -> tuple[float, float] | None:  # type: ignore[override]
         return self.range
+
+
+class CallableEvaluator(_Ranged, BuiltIn):
+    """Calls the function that `module:name` names, with the parameters that it asks for."""
+
+    type: ClassVar[str] = "callable"
+
+    callable: str = Field(pattern=r"^[\w.]+:[\w.]+$")
+
+    _function: Callable[..., Any] | None = PrivateAttr(default=None)
+
+    def with_function(self, function: Callable[..., Any]) -> Self:
+        """A copy that holds what `callable` names, once the suite's loader has imported it."""
+        for name, each in _parameters_of(function).items():
+            is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            if each.default is each.empty and not is_variadic and name not in _CALLABLE_PARAMETERS:
+                problem = (
+                    f"its parameter `{name}` is none of {', '.join(_CALLABLE_PARAMETERS)}. "
+                    "To request fixtures, make it an `@evaluator` and use `type: fixture`"
+                )
+                raise ConfigError(problem, key="callable")
+        loaded = self.model_copy()
+        loaded._function = function
+        return loaded
+
+    @property
+    def needs_expected(self) -> bool:  # type: ignore[override]
+        return "expected" in self._parameters
+
+    @property
+    def reads_trace(self) -> bool:  # type: ignore[override]
+        return _requests_trace(self._function)
+
+    def default_criterion(self) -> str:
+        return self.callable.replace(":", ".").rpartition(".")[2]
+
+    def definition(self) -> dict[str, Any]:
+        return super().definition() | {"source": source_digest(self._loaded)}
+
+    def helpers(self, system: object = None) -> dict[str, str]:
+        from pytest_oloproof.evaluators.helpers import helper_digests
+
+        return helper_digests(self._loaded, system=system)
+
+    def read_value(self, execution: Execution) -> Any:
+        value = super().read_value(execution)
+        return value if isinstance(value, Judgment) else execution._replace(output=value)
+
+    def judge(self, case: Case, value: Execution) -> Answer:
+        """The function gets copies, so that it cannot change what is stored."""
+        makers: dict[str, Callable[[], Any]] = {
+            "output": lambda: plain(value.output),
+            "expected": lambda: copy.deepcopy(self.expected(case)),
+            "input": lambda: copy.deepcopy(case.input),
+            "case": lambda: copy.deepcopy(case),
+            "trace": lambda: require_trace(value),
+            "usage": lambda: CallUsage(value),
+        }
+        answer: Answer = self._loaded(**{name: makers[name]() for name in self._parameters})
+        return answer
+
+    @property
+    def _loaded(self) -> Callable[..., Any]:
+        if self._function is None:
+            raise ConfigError("only a suite file can name one; use `evaluator()`", key="callable")
+        return self._function
+
+    @cached_property
+    def _parameters(self) -> list[str]:
+        return [name for name in _parameters_of(self._loaded) if name in _CALLABLE_PARAMETERS]
+
+
+class FunctionEvaluator(_Ranged):
+    """Stands for an `@evaluator` function, which pytest calls as a fixture."""
+
+    type: ClassVar[str] = "function"
+
+    source: str
+    function: Any = Field(default=None, exclude=True)
+    fixtures: tuple[Any, ...] = Field(default=(), exclude=True)  # the functions that it requests
+
+    @property
+    def reads_trace(self) -> bool:  # type: ignore[override]
+        return any(map(_requests_trace, [self.function, *self.fixtures]))
 
     def helpers(self, system: object = None) -> dict[str, str]:
         from pytest_oloproof.evaluators.helpers import helper_digests
@@ -45,6 +139,10 @@ class BodyEvaluator(Evaluator):
     function: Any = Field(default=None, exclude=True)
     takes_output: bool = Field(default=False, exclude=True)  # False: it calls the system itself
 
+    @property
+    def reads_trace(self) -> bool:  # type: ignore[override]
+        return _requests_trace(self.function)
+
     def helpers(self, system: object = None) -> dict[str, str]:
         from pytest_oloproof.evaluators.helpers import assertion_digests, helper_digests
 
@@ -53,6 +151,14 @@ class BodyEvaluator(Evaluator):
         if self.takes_output:
             return helper_digests(self.function, system=system)
         return assertion_digests(self.function)
+
+
+def _parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function).parameters
+
+
+def _requests_trace(function: Callable[..., Any] | None) -> bool:
+    return function is not None and not {"trace", "usage"}.isdisjoint(_parameters_of(function))
 
 
 def is_run_by_pytest(evaluator: Evaluator) -> bool:

@@ -1,21 +1,27 @@
 """The rules that hold for every evaluator: what counts as failed, missing or excluded."""
 
 import math
+import os
+import traceback
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from pytest_oloproof.calls.failures import format_error
 from pytest_oloproof.calls.loop import run_sync
+from pytest_oloproof.errors import CallFailed
 from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.evaluators.libraries import from_library
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import PASSED, Judgment
 from pytest_oloproof.model.run import Execution
 from pytest_oloproof.model.values import excerpt, plain
+from pytest_oloproof.reuse.fingerprint import is_library
 
 ScoreRange = tuple[float, float] | None
 
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _FAILED = Judgment(False)
 _EXCLUDED = Judgment(explanation="the case has no expected value", status="excluded")
 _NO_OUTPUT = "the system gave no output"
@@ -35,16 +41,16 @@ def ask(
     """Like `judge`, but the evaluator's errors get through, so that a paid call can be retried."""
     if isinstance(value := _read(evaluator, case, execution), Judgment):
         return value
-    judgments = []
+    judgments, best = [], evaluator.score_range[1] if evaluator.score_range else 1
     for each in evaluator.split_case(case):
         asking = partial(evaluator.judge, each, value)
         judgments.append(_answer(asking, evaluator.score_range, timeout_s))
-        if judgments[-1].passed and evaluator.score_range is None:
+        if judgments[-1].value == best:
             return judgments[-1]
-    return max(judgments, key=_promise)
+    return max(judgments, key=_rank)
 
 
-def _promise(judgment: Judgment) -> tuple[bool, float]:
+def _rank(judgment: Judgment) -> tuple[bool, float]:
     """An accepted answer that could not be judged might have matched, so it outranks a miss."""
     return judgment.value is None, judgment.value or 0
 
@@ -91,16 +97,32 @@ def _answer(
     try:
         answer = run_sync(function(), timeout_s)
     except AssertionError as error:
+        if not _is_own_check(error):
+            raise
         answer = Judgment(False, str(error) or "an `assert` failed")
     return validate_judgment(answer, score_range)
 
 
 def _raised(error: BaseException) -> Judgment:
+    if isinstance(error, CallFailed):
+        return Judgment.missing(format_error(error))
     return Judgment.missing(f"the evaluator raised {format_error(error)}")
+
+
+def _is_own_check(error: AssertionError) -> bool:
+    """False for an `assert` inside a library, such as that a model is set, which judges nothing."""
+    stack = traceback.extract_tb(error.__traceback__)
+    if not (frames := [each for each in stack if not each.filename.startswith(_PACKAGE)]):
+        return False
+    file = frames[-1].filename
+    by_helper = any(frame.name.startswith("assert") for frame in frames)  # such as assert_allclose
+    return by_helper or file == frames[0].filename or not is_library(file)
 
 
 def validate_judgment(answer: Any, score_range: ScoreRange) -> Judgment:
     """An evaluator's answer as a judgment. One that is not what it declared is no evidence."""
+    if not isinstance(answer, bool | Judgment):
+        answer = from_library(answer, is_scored=score_range is not None)
     if not isinstance(answer, Judgment):
         answer = _plain_number(answer)
         if isinstance(answer, bool) and score_range is None:
@@ -113,23 +135,28 @@ def validate_judgment(answer: Any, score_range: ScoreRange) -> Judgment:
 
 def _fit_to_range(answer: Judgment, score_range: ScoreRange) -> Judgment:
     passed, score = plain(answer.passed), _plain_number(answer.score)
-    answer = replace(answer, explanation=str(answer.explanation), details=plain(answer.details))
+    passed = passed if isinstance(passed, bool) else None
+    explanation, details = str(answer.explanation), plain(answer.details)
     if answer.status != "observed":
-        return replace(answer, passed=None, score=None)
+        return Judgment(None, explanation, None, answer.status, details, answer.fault)
     if score_range is None:
-        if isinstance(passed, bool):
-            return replace(answer, passed=passed, score=None)
-        hint = "; a score needs `range=`" if score is not None else ""
-        return Judgment.missing(f"the evaluator answered neither true nor false{hint}")
+        if passed is None:
+            hint = "; a score needs `range=`" if score is not None else ""
+            return Judgment.missing(f"the evaluator answered neither true nor false{hint}")
+        if isinstance(
+            score, int | float
+        ):  # the metric is the pass rate, so the score only explains
+            explanation = f"{explanation} (score {score:g})".lstrip()
+        return Judgment(passed, explanation, details=details, fault=answer.fault)
     least, most = score_range
-    if answer.score is None and isinstance(passed, bool):
-        score = most if passed else least
+    if answer.score is None and passed is not None and math.isinf(score := score_range[passed]):
+        return Judgment.missing(f"the range has no end to score this by: {explanation or passed}")
     if not isinstance(score, int | float):
         return Judgment.missing(f"the score {excerpt(answer.score)} is not a number")
     if math.isinf(score) or not least <= score <= most:
         problem = f"the score {score} is outside [{least:g}, {most:g}]"
         return Judgment(explanation=problem, status="missing", fault="score_range")
-    return replace(answer, passed=None, score=float(score))
+    return Judgment(passed, explanation, float(score), details=details, fault=answer.fault)
 
 
 def _plain_number(value: Any) -> Any:

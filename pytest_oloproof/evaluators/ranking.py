@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from pytest_oloproof.evaluators.base import Answer, Evaluator
+from pytest_oloproof.evaluators.base import Answer
+from pytest_oloproof.evaluators.built_in import BuiltIn, miss
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.values import ABSENT, excerpt
@@ -14,7 +15,7 @@ from pytest_oloproof.model.values import ABSENT, excerpt
 _ID_KEYS = ("id", "doc_id")
 
 
-class _Ranking(Evaluator):
+class _Ranking(BuiltIn):
     """Scores the first `k` retrieved ids."""
 
     needs_expected: ClassVar[bool] = True
@@ -36,15 +37,15 @@ class _Ranking(Evaluator):
             gains = {str(name): gain for name, gain in expected.items()}
         else:
             several = isinstance(expected, list | tuple | set)
-            gains = dict.fromkeys(map(_id_of, expected if several else [expected]), 1)
+            gains = dict.fromkeys(map(id_of, expected if several else [expected]), 1)
         if None in gains or not all(isinstance(gain, int | float) for gain in gains.values()):
             return ABSENT
         return {name: gain for name, gain in gains.items() if gain > 0} or ABSENT
 
     def judge(self, case: Case, value: Any) -> Answer:
-        ids = [_id_of(each) for each in value] if isinstance(value, list) else [None]
+        ids = [id_of(each) for each in value] if isinstance(value, list) else [None]
         if None in ids:
-            return Judgment(False, f"expected a list of ids, got {excerpt(value)}")
+            return miss(f"expected a list of ids, got {excerpt(value)}", value)
         relevant = self.expected(case)
         unseen = dict(relevant)
         gains = [unseen.pop(each, 0) for each in ids[: self.k]]  # a repeated id earns nothing
@@ -99,7 +100,8 @@ def _discounted(gains: list[float]) -> float:
     return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, start=1))
 
 
-def _id_of(entry: Any) -> str | None:
+def id_of(entry: Any) -> str | None:
+    """The id of a retrieved document, which is an object or the id itself."""
     if isinstance(entry, Mapping):
         entry = next((entry[key] for key in _ID_KEYS if key in entry), None)
     return str(entry) if isinstance(entry, str | int) else None

@@ -1,22 +1,26 @@
 """Evaluators that compare an output with a value or a pattern."""
 
 import re
+import string
+from collections import Counter
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
-from pydantic import field_validator
-
-from pytest_oloproof.datasets.cell import Cell
-from pytest_oloproof.evaluators.base import Answer, Evaluator
+from pytest_oloproof.evaluators.base import Answer
+from pytest_oloproof.evaluators.built_in import BuiltIn, Pattern, miss
+from pytest_oloproof.evaluators.difference import first_difference
+from pytest_oloproof.evaluators.numeric import contains_whole
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import LabelFormat
 from pytest_oloproof.model.judgment import Judgment
-from pytest_oloproof.model.values import ABSENT, as_text, excerpt, plain
+from pytest_oloproof.model.values import ABSENT, as_text, excerpt
 
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
 _NULL = Judgment(False, "the output's field is null")
 
 
-class ExactMatch(Evaluator):
+class ExactMatch(BuiltIn):
     """Passes an output that equals the expected value."""
 
     type: ClassVar[str] = "exact_match"
@@ -28,36 +32,27 @@ class ExactMatch(Evaluator):
 
     def judge(self, case: Case, value: Any) -> Answer:
         expected = self.expected(case)
-        if self._equal(value, expected):
+        if (difference := first_difference(expected, value, self._spelling.normalize)) is None:
             return True
-        return Judgment(False, f"expected {excerpt(expected)}, got {excerpt(value)}")
+        if isinstance(expected, list | tuple) and not isinstance(value, list):
+            return miss(str(difference), value, otherwise="answer_list")
+        return miss(str(difference), None if isinstance(expected, str) else value)
 
-    def _equal(self, got: Any, wanted: Any) -> bool:
-        if isinstance(got, str) and isinstance(wanted, str):
-            normalize = self.label_format().normalize
-            return got == wanted or normalize(got) == normalize(wanted)
-        if isinstance(wanted, Cell):
-            return wanted.matches(got)
-        if isinstance(wanted, dict) and isinstance(got, dict):
-            wanted = {str(key): item for key, item in wanted.items()}
-            return got.keys() == wanted.keys() and all(self._equal(got[k], wanted[k]) for k in got)
-        if isinstance(wanted, list | tuple) and isinstance(got, list):
-            return len(got) == len(wanted) and all(map(self._equal, got, wanted))
-        wanted = plain(wanted)
-        if isinstance(got, Cell) and not isinstance(wanted, str):
-            return got.matches(wanted)
-        return isinstance(got, bool) == isinstance(wanted, bool) and bool(got == wanted)
+    def label_format(self) -> LabelFormat | None:
+        return None if self.any_of else self._spelling  # several answers are no one class
 
-    def label_format(self) -> LabelFormat:
+    @cached_property
+    def _spelling(self) -> LabelFormat:
         return LabelFormat(self.strip, self.casefold)
 
 
-class Contains(Evaluator):
+class Contains(BuiltIn):
     """Passes an output that holds the expected text, or each of a list of texts."""
 
     type: ClassVar[str] = "contains"
     needs_expected: ClassVar[bool] = True
     can_judge_again: ClassVar[bool] = True
+    _revision: ClassVar[int] = 2  # 1 found a number inside another
 
     casefold: bool = False
 
@@ -73,30 +68,58 @@ class Contains(Evaluator):
             return _NULL
         expected, fold = self.expected(case), str.casefold if self.casefold else str
         text = fold(as_text(value))
-        for part in expected if isinstance(expected, list) else [expected]:
-            if fold(as_text(part)) not in text:
-                return Judgment(False, f"{excerpt(part)} is not in {excerpt(value)}")
-        return True
+        parts = expected if isinstance(expected, list) else [expected]
+        lacking = [part for part in parts if not contains_whole(text, fold(as_text(part)))]
+        if not lacking:
+            return True
+        problem = f"{excerpt(lacking[0])} is not in {excerpt(value)}"
+        if fold(as_text(lacking[0])) in text:
+            problem += ", except as part of another number"
+        return Judgment(False, problem, fault="answer_list" if lacking != parts else None)
 
 
-class Regex(Evaluator):
+class TokenF1(BuiltIn):
+    """SQuAD's F1 of the words that the output shares with the expected text."""
+
+    type: ClassVar[str] = "token_f1"
+    needs_expected: ClassVar[bool] = True
+    can_judge_again: ClassVar[bool] = True
+    score_range: ClassVar[tuple[float, float] | None] = (0, 1)
+
+    def expected(self, case: Case) -> Any:
+        expected = super().expected(case)
+        return ABSENT if expected is None or not as_text(expected).strip() else expected
+
+    def judge(self, case: Case, value: Any) -> Answer:
+        if value is None:
+            return _NULL
+        wanted, got = as_text(self.expected(case)), as_text(value)
+        if not (wanted_words := _count_words(wanted)):  # such as "A", which reads as an article
+            return float(wanted.lower().split() == got.lower().split())
+        got_words = _count_words(got)
+        shared = (wanted_words & got_words).total()
+        score = 2 * shared / (wanted_words.total() + got_words.total())
+        sides = ("lacks", wanted_words - got_words), ("adds", got_words - wanted_words)
+        changes = (f"{verb} {excerpt(' '.join(words))}" for verb, words in sides if words)
+        return Judgment(score=score, explanation=" and ".join(changes))
+
+    def _find_answer_problem(self, case: Case) -> str | None:
+        return self._require_one(case, "text")
+
+
+def _count_words(text: str) -> Counter[str]:
+    return Counter(_ARTICLES.sub(" ", text.lower().translate(_PUNCTUATION)).split())
+
+
+class Regex(BuiltIn):
     """Passes an output that matches a pattern, or one that does not."""
 
     type: ClassVar[str] = "regex"
     uses_ground_truth: ClassVar[bool] = False
     can_judge_again: ClassVar[bool] = True
 
-    pattern: str
+    pattern: Pattern
     pass_if: Literal["match", "no_match"] = "match"
-
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        return pattern
 
     @cached_property
     def _compiled(self) -> re.Pattern[str]:

@@ -1,12 +1,15 @@
-"""What one call of the system used, for the evaluators that request `usage`."""
+"""What one call of the system used, for the evaluators that request `usage` or `trace`."""
 
 from dataclasses import dataclass
 from typing import TypeVar
 
 from pytest_oloproof.errors import CallFailed
 from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.trace import Trace
 
 T = TypeVar("T")
+
+NO_REQUEST = "no model request was seen"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -35,7 +38,12 @@ class CallUsage:
     def steps(self) -> int:
         """The chat requests that were answered. One that failed and was sent again counts once."""
         answered = sum(each.is_chat and not each.error for each in self._execution.trace)
-        return _require(answered or None, "no model request was seen")
+        return _require(answered or None, NO_REQUEST)
+
+
+def require_trace(execution: Execution) -> Trace:
+    """An empty trace would pass any check for what an agent must not do, so it raises."""
+    return _require(execution.trace or None, NO_REQUEST)
 
 
 def _require(figure: T | None, problem: str) -> T:

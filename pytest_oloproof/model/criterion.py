@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pytest_oloproof.model.values import ABSENT, digest, pick
+from pytest_oloproof.model.values import ABSENT, as_text, digest, extract_last, json_in, pick
 
 DetailsView = Literal["data", "tables"]
 
@@ -23,6 +23,15 @@ class TruthLocation:
     expected_path: str | None = None
     # When `expected` is itself the ground truth, whatever `expected_path` says.
     whole_if: Literal["never", "text", "not_an_object"] = "never"
+    parse: Literal["json"] | None = None
+    extract: str | None = None
+
+    def output_in(self, output: Any) -> Any:
+        """The value that is compared with the ground truth, or ABSENT."""
+        value = pick(output, self.output_path, json_in if self.parse else None)
+        if self.extract is None or value is ABSENT or value is None:
+            return value
+        return extract_last(self.extract, as_text(value))
 
     def path_in(self, expected: Any) -> str | None:
         if self.whole_if == "text" and isinstance(expected, str):

@@ -1,7 +1,7 @@
 """What an evaluator says of one output."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 Status = Literal["observed", "missing", "excluded", "pending"]
 Fault = Literal[
@@ -13,10 +13,12 @@ Fault = Literal[
     "no_trace",  # no model request was seen
 ]
 
+_STATUSES = get_args(Status)
+
 
 @dataclass(frozen=True, slots=True)
 class Judgment:
-    """A pass, a miss or a score, with the reason. Only `observed` ones carry a value."""
+    """A pass or a miss, a score, or both, with the reason. Only `observed` ones carry a value."""
 
     passed: bool | None = None
     explanation: str = ""
@@ -24,6 +26,10 @@ class Judgment:
     status: Status = "observed"
     details: Any = None  # JSON data for reviewers, dropped from the store when it expires
     fault: Fault | None = None  # what may be wrong with the suite, and not with the system
+
+    def __post_init__(self) -> None:
+        if self.status not in _STATUSES:
+            raise ValueError(f"`status` must be one of {', '.join(_STATUSES)}, not {self.status!r}")
 
     @classmethod
     def needs_review(cls, explanation: str = "", details: Any = None) -> Self:
@@ -42,8 +48,8 @@ class Judgment:
         return None if self.passed is None else float(self.passed)
 
     def __bool__(self) -> bool:
-        """So that `assert exact_label` holds only for a pass or a score above zero."""
-        return bool(self.value)
+        """So that `assert exact_label` holds only for a pass, or a bare score that is not zero."""
+        return bool(self.score if self.passed is None else self.passed)
 
 
 PASSED = Judgment(passed=True)

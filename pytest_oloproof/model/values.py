@@ -6,7 +6,9 @@ import hashlib
 import json
 import math
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from typing import Any, Final
@@ -14,6 +16,7 @@ from unicodedata import normalize
 
 ABSENT: Final = object()
 _SCALARS: Final = frozenset({str, int, bool, type(None)})
+_LANGUAGE: Final = re.compile(r"\Ajson\w*", re.IGNORECASE)  # after an opening fence
 _canonical: Final = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 compact: Final = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -71,20 +74,58 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(_canonical(values).encode()).hexdigest()[:32]
 
 
-def pick(value: Any, path: str | None) -> Any:
-    """What stands at a dotted path such as `choices.0.label`, or ABSENT."""
+def pick(value: Any, path: str | None, parse: Callable[[str], Any] | None = None) -> Any:
+    """What stands at a dotted path such as `choices.0.label` or `docs.*.id`, or ABSENT.
+
+    `parse` reads the first text on the way, and the rest of the path leads into what it returns.
+    """
+    if parse and isinstance(value, str):
+        value, parse = parse(value), None
     if path is None:
         return value
     if isinstance(value, dict) and path in value:
-        return value[path]
-    for step in path.split("."):
-        if isinstance(value, dict) and step in value:
-            value = value[step]
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return ABSENT
-    return value
+        return pick(value[path], None, parse)
+    step, dot, rest = path.partition(".")
+    if isinstance(value, dict) and step in value:
+        value = value[step]
+    elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+        value = value[int(step)]
+    elif isinstance(value, list) and step == "*":
+        return _pick_each(value, rest if dot else None, parse)
+    elif step == "output_text" and pick(value, "object") == "response":
+        # OpenAI's SDK computes this property, so a Response as data lacks it.
+        texts = pick(value, "output.*.content.*")
+        parts = texts if isinstance(texts, list) else []
+        value = "".join(part["text"] for part in parts if pick(part, "type") == "output_text")
+    else:
+        return ABSENT
+    return pick(value, rest if dot else None, parse)
+
+
+def _pick_each(items: list[Any], path: str | None, parse: Callable[[str], Any] | None) -> Any:
+    """An item that lacks the path keeps its place as None. Several `*` give one flat list."""
+    found = [pick(item, path, parse) for item in items]
+    if found and all(each is ABSENT for each in found):
+        return ABSENT
+    if path and "*" in path.split("."):
+        return [inner for each in found if isinstance(each, list) for inner in each]
+    return [None if each is ABSENT else each for each in found]
+
+
+def json_in(text: str) -> Any:
+    """The JSON that is the whole text, or else its last fenced block that is JSON, or ABSENT."""
+    fenced = text.split("```")[1::2]
+    for each in [text, *(_LANGUAGE.sub("", block) for block in reversed(fenced))]:
+        with suppress(ValueError, RecursionError):
+            return plain(json.loads(each, parse_constant=int))  # `int` refuses NaN and Infinity
+    return ABSENT
+
+
+def extract_last(pattern: str, text: str) -> Any:
+    """The first group that took part in the pattern's last match, the whole match, or ABSENT."""
+    for match in deque(re.finditer(pattern, text), maxlen=1):
+        return next((group for group in match.groups() if group is not None), match[0])
+    return ABSENT
 
 
 def column_key(name: str) -> str:

@@ -1,5 +1,6 @@
 """The `sql_result` evaluator."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
@@ -7,7 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol
 from pydantic import Field, PrivateAttr
 
 from pytest_oloproof.credentials import is_worth_hiding
-from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.evaluators.built_in import BuiltIn
 from pytest_oloproof.evaluators.sql import ties
 from pytest_oloproof.evaluators.sql.grading import Grade, grade_rows
 from pytest_oloproof.evaluators.sql.query import (
@@ -75,7 +76,7 @@ class QueryRunner:
         return self._truths[key]
 
 
-class SqlResult(Evaluator):
+class SqlResult(BuiltIn):
     """Runs the generated SQL and the ground truth, and compares the rows that they return."""
 
     type: ClassVar[str] = "sql_result"
@@ -126,13 +127,14 @@ class SqlResult(Evaluator):
         # A password such as "postgres" is also an ordinary word. Inside a URL it is hidden anyway.
         return [password] if is_worth_hiding("password", password) else []
 
-    def find_case_problem(self, case: Case) -> str | None:
+    def _find_answer_problem(self, case: Case) -> str | None:
         if isinstance(case.expected, list) or isinstance(self.expected(case), list):
-            return f"`{self.criterion}` takes one query as the ground truth, and this is a list"
+            return self._describe_list("query")
         return None
 
     def truth_location(self) -> TruthLocation:
-        return TruthLocation(self.field, self.expected_field or "sql", whole_if="text")
+        path = self.expected_field or "sql"
+        return replace(super().truth_location(), expected_path=path, whole_if="text")
 
     def judge(self, case: Case, value: Any) -> Judgment:
         try:

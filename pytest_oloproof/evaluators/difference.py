@@ -1,0 +1,60 @@
+"""The first place where two JSON values differ."""
+
+from collections.abc import Callable
+from os.path import commonprefix
+from typing import Any, NamedTuple
+
+from pytest_oloproof.datasets.cell import Cell
+from pytest_oloproof.model.values import ABSENT, excerpt, plain
+
+_CHARACTERS_BEFORE = 20  # shown before the place where two long texts part
+
+
+class Difference(NamedTuple):
+    """The two values at `path`. Either is ABSENT where only the other side has one."""
+
+    wanted: Any
+    got: Any
+    path: tuple[str | int, ...] = ()
+
+    def __str__(self) -> str:
+        wanted, got = self.wanted, self.got
+        if isinstance(wanted, str) and isinstance(got, str):
+            skipped = len(commonprefix([wanted, got])) - _CHARACTERS_BEFORE  # noqa: RUF071
+            if skipped > _CHARACTERS_BEFORE:
+                wanted, got = f"…{wanted[skipped:]}", f"…{got[skipped:]}"
+        wanted, got = ("nothing" if each is ABSENT else excerpt(each) for each in (wanted, got))
+        place = f"at `{'.'.join(map(str, self.path))}`: " if self.path else ""
+        return f"{place}expected {wanted}, got {got}"
+
+
+def first_difference(
+    wanted: Any, got: Any, normalize: Callable[[str], str] = str, *, subset: bool = False
+) -> Difference | None:
+    """None if they are equal as JSON. With `subset`, objects in `got` may have further keys."""
+    if isinstance(wanted, dict) and isinstance(got, dict):
+        wanted = {str(key): item for key, item in wanted.items()}
+    elif isinstance(wanted, list | tuple) and isinstance(got, list):
+        longest = max(len(wanted), len(got))
+        wanted = dict.fromkeys(range(longest), ABSENT) | dict(enumerate(wanted))
+        got = dict(enumerate(got))
+    else:
+        return None if _are_equal(wanted, got, normalize) else Difference(wanted, got)
+    for key in wanted if subset else wanted | got:
+        sides = wanted.get(key, ABSENT), got.get(key, ABSENT)
+        if inner := first_difference(*sides, normalize, subset=subset):
+            return inner._replace(path=(key, *inner.path))
+    return None
+
+
+def _are_equal(wanted: Any, got: Any, normalize: Callable[[str], str]) -> bool:
+    if isinstance(wanted, str) and isinstance(got, str):
+        return got == wanted or normalize(got) == normalize(wanted)
+    if wanted is ABSENT or got is ABSENT:
+        return False
+    if isinstance(wanted, Cell):
+        return wanted.matches(got)
+    wanted = plain(wanted)
+    if isinstance(got, Cell) and not isinstance(wanted, str):
+        return got.matches(wanted)
+    return isinstance(got, bool) == isinstance(wanted, bool) and bool(got == wanted)

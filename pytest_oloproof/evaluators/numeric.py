@@ -1,0 +1,86 @@
+"""Numbers in text, and the evaluator that compares the last ones."""
+
+import re
+from collections import deque
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from pytest_oloproof.datasets.cell import Cell
+from pytest_oloproof.evaluators.base import Answer
+from pytest_oloproof.evaluators.built_in import BuiltIn
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.values import ABSENT, as_text, excerpt, plain
+
+_NUMBER = r"""
+    (?: (?<![A-Za-z0-9)%-]) [-\u2212] (?:\\?[$€£¥])? )?  # no sign in 16-3, 10%-20% or A-7
+    (?: (?: [0-9]{1,3} (?: (?:,|\{,\}) [0-9]{3} )+ (?![0-9]) | [0-9]+ ) (?: \.[0-9]+ )?
+      | (?<![A-Za-z0-9.]) \.[0-9]+ )
+    (?: [eE][-+]?[0-9]{1,3} (?![A-Za-z0-9]) )?
+"""
+_NUMBERS = re.compile(_NUMBER, re.VERBOSE)
+# The first choice passes over names such as CO2, and the last group takes in a fraction or a date.
+_QUANTITIES = re.compile(rf"[A-Za-z][0-9][0-9.]* | ({_NUMBER}) ((?:/[0-9]+)*)", re.VERBOSE)
+_DECORATION = str.maketrans("\u2212", "-", "$€£¥\\{,}")
+
+
+class Numeric(BuiltIn):
+    """Passes an output whose last number equals the last number of the expected value."""
+
+    type: ClassVar[str] = "numeric"
+    needs_expected: ClassVar[bool] = True
+    can_judge_again: ClassVar[bool] = True
+
+    tolerance: float = Field(default=0, ge=0)
+    relative_tolerance: float = Field(default=0, ge=0)
+
+    def expected(self, case: Case) -> Any:
+        expected = super().expected(case)
+        return ABSENT if expected is ABSENT or _last_number(expected) is None else expected
+
+    def judge(self, case: Case, value: Any) -> Answer:
+        if (wanted := _last_number(super().expected(case))) is None:
+            return Judgment.missing("the expected value has no number")
+        if (got := _last_number(value)) is None:
+            return Judgment(False, f"expected {wanted}, but there is no number in {excerpt(value)}")
+        absolute, relative = Decimal(str(self.tolerance)), Decimal(str(self.relative_tolerance))
+        if abs(got - wanted) <= max(absolute, relative * abs(wanted)):
+            return True
+        return Judgment(False, f"expected {wanted}, got {got:.30g}")
+
+    def _find_answer_problem(self, case: Case) -> str | None:
+        return self._require_one(case, "number")
+
+
+def contains_whole(text: str, part: str) -> bool:
+    """Whether `part` is in the text, other than as a piece of a longer or a negative number."""
+    if not (part[:1].isdigit() or part[-1:].isdigit()):
+        return part in text
+    numbers = list(_NUMBERS.finditer(text))
+    is_code = re.search(r"^0[0-9]|\.[0-9]+0$", part)  # 007 is not 7, nor version 3.10 3.1
+    if _NUMBERS.fullmatch(part) and not is_code:
+        return _value(part) in (_value(each[0]) for each in numbers)
+    inside = set[int]()
+    for each in numbers:
+        inside.update(range(each.start() + 1, each.end()))
+        if zeros := re.search(r"\.0+$", each[0]):  # $5 is in $5.00
+            inside.discard(each.start() + zeros.start())
+    starts = (each.start() for each in re.finditer(f"(?={re.escape(part)})", text))
+    return any(inside.isdisjoint((start, start + len(part))) for start in starts)
+
+
+def _last_number(value: Any) -> Decimal | None:
+    text = as_text(plain(value))
+    if isinstance(value, Cell) and re.fullmatch("-?[0-9]+,[0-9]{1,2}", text):
+        text = text.replace(",", ".")  # a spreadsheet's decimal comma
+    for last in deque((each for each in _QUANTITIES.finditer(text) if each[1]), maxlen=1):
+        first, *divisors = _value(last[1]), *map(Decimal, last[2].split("/")[1:])
+        is_fraction = len(divisors) == 1 and divisors[0] != 0
+        return first / divisors[0] if is_fraction else [first, *divisors][-1]
+    return None
+
+
+def _value(number: str) -> Decimal:
+    return Decimal(number.translate(_DECORATION))

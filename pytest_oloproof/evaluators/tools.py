@@ -1,0 +1,217 @@
+"""Evaluators of the tools that an agent called."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from pytest_oloproof.evaluators.base import Answer
+from pytest_oloproof.evaluators.built_in import BuiltIn, miss
+from pytest_oloproof.evaluators.difference import Difference, first_difference
+from pytest_oloproof.evaluators.usage import NO_REQUEST
+from pytest_oloproof.model.case import Case
+from pytest_oloproof.model.criterion import TruthLocation
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.trace import ToolCall
+from pytest_oloproof.model.values import ABSENT, digest, excerpt, plain
+from pytest_oloproof.providers.transcripts import read_tool_calls, traced_tool_calls
+
+Calls = list[ToolCall]
+
+
+class _Mistake(NamedTuple):
+    """What is wrong, and the position of the call at fault, unless one is only lacking."""
+
+    explanation: str
+    position: int | None = None
+
+
+class _ToolEvaluator(BuiltIn):
+    """Reads the calls from the output's `field`, or else from the trace."""
+
+    uses_ground_truth: ClassVar[bool] = False
+    can_judge_again: ClassVar[bool] = True
+
+    @property
+    def reads_trace(self) -> bool:  # type: ignore[override]
+        return not (self.field or self.parse or self.extract)
+
+    def read_value(self, execution: Execution) -> Calls | Judgment:
+        if self.reads_trace:
+            if (calls := traced_tool_calls(execution.trace)) is not None:
+                return calls
+            if any(request.is_chat for request in execution.trace):
+                return Judgment.missing("a model's reply failed, or could not be read")
+            return Judgment(explanation=NO_REQUEST, status="missing", fault="no_trace")
+        if isinstance(value := super().read_value(execution), Judgment):
+            return value
+        # A message that called no tool has null for its `tool_calls`.
+        is_none = value is None and (self.field or "").endswith("tool_calls")
+        if (calls := [] if is_none else read_tool_calls(value)) is None:
+            return miss(f"expected messages or tool calls, got {excerpt(value)}", value)
+        return calls
+
+    def judge(self, case: Case, value: Calls) -> Answer:
+        if (mistake := self._find_mistake(case, value)) is None:
+            return True
+        calls = [{"name": call.name, "arguments": call.arguments} for call in value]
+        details = {"wrong_call": mistake.position, "calls": calls, "field": self.field}
+        return Judgment(False, mistake.explanation, details=details)
+
+    def _find_mistake(self, case: Case, made: Calls) -> _Mistake | None:
+        raise NotImplementedError
+
+
+class ToolCalls(_ToolEvaluator):
+    """Passes an agent that made the expected tool calls."""
+
+    type: ClassVar[str] = "tool_calls"
+    needs_expected: ClassVar[bool] = True
+
+    match: Literal["exact", "any_order", "includes", "includes_in_order"] = "exact"
+    arguments: Literal["exact", "subset", "ignore"] = "exact"
+
+    def truth_location(self) -> TruthLocation:
+        location = super().truth_location()
+        if self.field or "expected_field" in self.model_fields_set:
+            return location
+        return replace(location, expected_path="tool_calls")
+
+    def expected(self, case: Case) -> Any:
+        expected = super().expected(case)
+        return ABSENT if expected is None or expected == "" else expected
+
+    def _expected_calls(self, case: Case) -> Calls | None:
+        if (expected := self.expected(case)) is ABSENT:
+            return None
+        is_name = isinstance(expected, str) and not {*expected} & {*"[{,"}
+        return read_tool_calls([expected] if is_name else plain(expected))
+
+    def _find_answer_problem(self, case: Case) -> str | None:
+        if (expected := self.expected(case)) is ABSENT or self._expected_calls(case) is not None:
+            return None
+        return (
+            f"`{self.criterion}` takes a list of tool names or of {{name, arguments}}, "
+            f"not {excerpt(expected)}"
+        )
+
+    def _find_mistake(self, case: Case, made: Calls) -> _Mistake | None:
+        if (wanted := self._expected_calls(case)) is None:
+            raise ValueError("the expected value is not a list of tool calls")
+        if self.match == "exact":
+            return self._compare_in_step(wanted, made)
+        if self.match == "includes_in_order":
+            return self._compare_in_order(wanted, made)
+        return self._compare_in_any_order(wanted, made)
+
+    def _compare_in_step(self, wanted: Calls, made: Calls) -> _Mistake | None:
+        for at, (want, call) in enumerate(zip_longest(wanted, made)):
+            if call is None:
+                return _Mistake(f"{_spell(want)} is lacking as call {at + 1}")
+            if want is None or not self._fits(want, call):
+                return self._blame(at, call, want)
+        return None
+
+    def _compare_in_order(self, wanted: Calls, made: Calls) -> _Mistake | None:
+        start = 0
+        for want in wanted:
+            later = [at for at in range(start, len(made)) if made[at].name == want.name]
+            if (found := next((at for at in later if self._fits(want, made[at])), None)) is None:
+                if later:
+                    return self._blame(later[0], made[later[0]], want)
+                after = f" after call {start}" if start else ""
+                return _Mistake(f"{_spell(want)} was not called{after}")
+            start = found + 1
+        return None
+
+    def _compare_in_any_order(self, wanted: Calls, made: Calls) -> _Mistake | None:
+        choices = [[i for i, want in enumerate(wanted) if self._fits(want, call)] for call in made]
+        partners = _pair_off(choices)
+        lacking = [want for i, want in enumerate(wanted) if i not in partners]
+        for at in sorted({*range(len(made))} - {*partners.values()}):
+            meant = next((want for want in lacking if want.name == made[at].name), None)
+            if meant or self.match == "any_order":
+                return self._blame(at, made[at], meant)
+        return _Mistake(f"{_spell(lacking[0])} was not called") if lacking else None
+
+    def _fits(self, want: ToolCall, call: ToolCall) -> bool:
+        return want.name == call.name and self._compare_arguments(want, call) is None
+
+    def _compare_arguments(self, want: ToolCall, call: ToolCall) -> Difference | None:
+        if self.arguments == "ignore" or want.arguments is None:
+            return None
+        given = {} if call.arguments is None else call.arguments
+        return first_difference(want.arguments, given, subset=self.arguments == "subset")
+
+    def _blame(self, at: int, call: ToolCall, want: ToolCall | None) -> _Mistake:
+        if want is None:
+            problem = "was not expected"
+        elif want.name != call.name:
+            problem = f"should be `{want.name}`"
+        else:
+            problem = f"has other arguments: {self._compare_arguments(want, call)}"
+        return _blame(at, call, problem)
+
+
+class ToolLimits(_ToolEvaluator):
+    """Passes an agent that kept within limits on its tool calls."""
+
+    type: ClassVar[str] = "tool_limits"
+
+    max_calls: int | None = Field(default=None, ge=0)
+    max_repeats: int | None = Field(default=None, ge=1)  # how often one call may be made in all
+    never: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _require_a_limit(self) -> Self:
+        if self.max_calls is None and self.max_repeats is None and not self.never:
+            raise ValueError("give `max_calls`, `max_repeats` or `never`")
+        return self
+
+    def _find_mistake(self, case: Case, made: Calls) -> _Mistake | None:
+        times = Counter[str]()
+        for at, call in enumerate(made):
+            if call.name in self.never:
+                return _blame(at, call, "must never be made")
+            if at == self.max_calls:
+                return _blame(at, call, f"is over the limit of {at}; there were {len(made)} calls")
+            if self.max_repeats:
+                times[key := digest(call.name, call.arguments)] += 1
+                if times[key] > self.max_repeats:
+                    return _blame(at, call, f"is made {times[key]} times with the same arguments")
+        return None
+
+
+def _pair_off(choices: list[list[int]]) -> dict[int, int]:
+    """The call that each expected call is paired with, given the expected calls that each fits.
+
+    This is Kuhn's matching: a call gives up its partner where another will do. Taking the first
+    fit would let a bare name use up the only call that a stricter entry accepts.
+    """
+    partners: dict[int, int] = {}
+
+    def place(call: int, tried: set[int]) -> bool:
+        for want in sorted(choices[call], key=partners.__contains__):  # the free ones first
+            if want not in tried:
+                tried.add(want)
+                if want not in partners or place(partners[want], tried):
+                    partners[want] = call
+                    return True
+        return False
+
+    tried = set[int]()  # a search that fails changes nothing, so the next need not repeat it
+    for call in range(len(choices)):
+        if place(call, tried):
+            tried.clear()
+    return partners
+
+
+def _blame(at: int, call: ToolCall, problem: str) -> _Mistake:
+    return _Mistake(f"call {at + 1}, `{call.name}`, {problem}", at)
+
+
+def _spell(call: ToolCall) -> str:
+    return f"`{call.name}`" + (f" with {excerpt(call.arguments)}" if call.arguments else "")
