@@ -10,6 +10,7 @@ from pytest_oloproof.cli.output import show, show_json
 from pytest_oloproof.cli.verdicts import show_verdict
 from pytest_oloproof.datasets.labels import load_labels
 from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.model.values import ABSENT, as_text, pick
 from pytest_oloproof.report import cases
 from pytest_oloproof.report.lines import Line
 from pytest_oloproof.review.entry import Entry
@@ -141,6 +142,8 @@ def _entry_lines(entry: Entry, place: str, *, blind: bool) -> Iterator[Line]:
     yield from cases.output_lines(entry.result)
     if blind:
         criterion = entry.criterion
+        for name, other in _compared_with(entry).items():
+            yield from map(Line, f"{name}: {as_text(other)}".splitlines())
         yield from map(Line, f"{criterion.name}: {criterion.instructions}".splitlines())
     else:
         yield from cases.judgment_lines(entry.criterion, entry.judgment)
@@ -152,7 +155,13 @@ def _entry_data(entry: Entry, *, blind: bool) -> dict[str, Any]:
     asked = {"criterion": entry.criterion.name, "replicate": entry.result.replicate}
     said = {} if blind else {"explanation": entry.judgment.explanation}
     output = {"output": entry.result.execution.output}
-    return cases.case_data(entry.suite, entry.case) | asked | output | said
+    return cases.case_data(entry.suite, entry.case) | asked | output | _compared_with(entry) | said
+
+
+def _compared_with(entry: Entry) -> dict[str, Any]:
+    """The other output of a preference, which a person needs as much as the judge did."""
+    other = pick(entry.judgment.details, "baseline_output")
+    return {} if other is ABSENT else {"baseline_output": other}
 
 
 def _say(options: argparse.Namespace, text: str) -> None:

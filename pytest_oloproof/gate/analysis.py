@@ -124,6 +124,8 @@ class SuiteAnalysis:
         People's labels correct a model judge, unless `observed` asks for each rating as it is.
         """
         view = view or self.views[-1]
+        if scope is not None:
+            metric = metric.on_slice(self.table, self.table.within(self.everything.rows, scope))
         sides = self.sides(metric, scope, view, against_baseline=against_baseline)
 
         def widen(column: Column) -> Column:
@@ -209,18 +211,20 @@ class SuiteAnalysis:
             if (judgment := result.judgments.get(criterion.name)) is not None
             and judgment.fault == "score_range"
         )
-        return next(found, None)
+        tables = self.table, rule.compares and self.baseline
+        own = (metric.find_out_of_range(table) for table in tables if table)
+        return next(found, None) or next(filter(None, own), None)
 
     @cached_property
     def estimates(self) -> list[Estimate]:
         """Of every declared metric, and of any other that a rule names."""
-        named = {each.name: each for each in self.gated if not isinstance(each, Unavailable)}
-        return [self.estimate(metric) for metric in (self.metrics.by_name | named).values()]
+        main = {each.metric.name: each for each in self.main_estimates}
+        return [main.get(m.name) or self.estimate(m).without_arrays() for m in self._reported]
 
     @cached_property
     def main_estimates(self) -> list[Estimate]:
         """Without the details, such as each class's recall, that no rule names."""
-        return [e for e in self.estimates if not e.metric.is_detail or self.gates(e.metric)]
+        return [self.estimate(m) for m in self._reported if not m.is_detail or self.gates(m)]
 
     @cached_property
     def differences(self) -> dict[str, Estimate]:
@@ -277,6 +281,11 @@ class SuiteAnalysis:
         if self.baseline and self.pairing:
             rows[self.table.rows(self.pairing.paired)] = self.baseline.rows(self.pairing.paired)
         return rows
+
+    @cached_property
+    def _reported(self) -> list[Metric]:
+        named = {each.name: each for each in self.gated if not isinstance(each, Unavailable)}
+        return list((self.metrics.by_name | named).values())
 
     @cached_property
     def _gated_names(self) -> set[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pytest_oloproof import stats
 from pytest_oloproof.gate.correction import Basis, Correction, Reading
-from pytest_oloproof.gate.metrics.base import Estimator, Metric
+from pytest_oloproof.gate.metrics.base import Computed, Estimator, Metric
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.scale import Scale
 from pytest_oloproof.gate.table import EXCLUDED, Column, Counts
@@ -51,6 +51,14 @@ class Estimate:
         if not self.metric.is_pass_fail or self.baseline_values is not None:
             return None
         return int((self.values.numbers == 1).sum())
+
+    def without_arrays(self) -> "Estimate":
+        """Only what a report shows, so that thousands of classes do not each keep every case."""
+        passes = np.flatnonzero((self.values.numbers == 1).any(axis=1) & self.metric.is_pass_fail)
+        interval = self.interval
+        return replace(
+            self, values=self.values.take(passes), estimator=Computed(lambda _: interval)
+        )
 
 
 def estimate(

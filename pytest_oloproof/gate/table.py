@@ -50,7 +50,7 @@ class Column:
     # The largest unit of the whole suite, where these rows are an early look.
     largest_group: int = 1
     most_repeats: int = 1
-    observations: NDArray[np.object_] | None = None  # where a value is more than one number
+    observations: NDArray[Any] | None = None  # where a value is more than one number
 
     def take(self, rows: Rows) -> "Column":
         arrays = ("numbers", "status", "groups", "repeats", "observations")

@@ -9,7 +9,7 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import UNIDENTIFIED_ANSWER, Result, Run, SuiteRun
-from pytest_oloproof.model.values import digest
+from pytest_oloproof.model.values import digest, pick
 
 Place = tuple[str, int, str]  # a case id, a replicate and a criterion
 IMPORTED = "imported"  # the note of a rating that came from a file of labels
@@ -109,6 +109,9 @@ def rating_key(suite: str, case: Case, criterion: Criterion, result: Result) -> 
     if criterion.reads_trace:
         replies = (request.reply for request in result.execution.trace if request.reply)
         question.append([[call.name, call.arguments] for r in replies for call in r.tool_calls])
+    details = result.judgments[criterion.name].details
+    if isinstance(other := pick(details, "compared_with"), str):  # a preference between two outputs
+        question.append(other)
     if (output := result.execution.output) is not None:
         return digest(*question, output)
     if result.answer_id == UNIDENTIFIED_ANSWER:  # the key under which such runs were rated
