@@ -142,18 +142,29 @@ def _is_secret_parameter(found: re.Match[str]) -> bool:
     return not is_cursor and is_worth_hiding(found["name"], found["value"])
 
 
+# Each with its clues: it cannot match a text that has none, and those are far quicker to look for.
 _SHAPES = [
-    (re.compile(_PRIVATE_KEY), _is_token),
-    (re.compile(_URL_PASSWORD), _is_password),
-    (re.compile(f"{_START}(?P<value>{_KEY_FORMAT})", re.ASCII), _is_token),
-    (re.compile(_QUERY_VALUE, re.ASCII), _is_secret_parameter),
-    (re.compile(_PASSWORD_VALUE, re.ASCII), _is_password),
-    (re.compile(_HEADER_VALUE, re.ASCII), _is_token),
+    (re.compile(_PRIVATE_KEY), _is_token, ("PRIVATE KEY",)),
+    (re.compile(_URL_PASSWORD), _is_password, ("@",)),
+    (
+        re.compile(f"{_START}(?P<value>{_KEY_FORMAT})", re.ASCII),
+        _is_token,
+        ("-", "_", "AIza", "KIA", "SIA", "ya29.", "eyJ"),
+    ),
+    (re.compile(_QUERY_VALUE, re.ASCII), _is_secret_parameter, ("=",)),
+    (re.compile(_PASSWORD_VALUE, re.ASCII), _is_password, ("=",)),
+    (
+        re.compile(_HEADER_VALUE, re.ASCII),
+        _is_token,
+        ("earer", "Basic", "Token", "key", "Key", "KEY"),
+    ),
 ]
 
 
 def _hide_shapes(text: str) -> str:
-    for pattern, is_credential_match in _SHAPES:
+    for pattern, is_credential_match, clues in _SHAPES:
+        if not any(map(text.__contains__, clues)):
+            continue
         kept, end = [], 0
         for found in filter(is_credential_match, pattern.finditer(text)):
             kept.append(text[end : found.start("value")])

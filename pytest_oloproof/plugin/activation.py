@@ -70,9 +70,9 @@ class Activation:
             self._config.pluginmanager.register(plugin, f"oloproof-{name}")
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._settings:
-            skip_final_collections()
+            skip_final_collections(ran_test_code=any(i.path.suffix == ".py" for i in session.items))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:

@@ -1,4 +1,4 @@
-"""Sparing the garbage collector useless work, but never while a test runs.
+"""Sparing the garbage collector useless work, but never while an ordinary test runs.
 
 Items, results and reports pile up and are never garbage. Walking them again and again would take
 a third of a large run's time.
@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pytest_oloproof.plugin.compat import owns_the_process
+
+_ALLOCATIONS = 20_000
 
 
 @contextmanager
@@ -23,8 +25,20 @@ def gc_paused() -> Iterator[None]:
             gc.enable()
 
 
-def skip_final_collections() -> None:
+@contextmanager
+def gc_relaxed() -> Iterator[None]:
+    """While a system's cases run, collect after every few hundred of them, not every few."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], _ALLOCATIONS), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+def skip_final_collections(*, ran_test_code: bool) -> None:
     """pytest and Python collect several times on their way out, when the process is ending."""
     if owns_the_process():
-        gc.collect()  # once, so that pytest can warn of what the tests have leaked
+        if ran_test_code:
+            gc.collect()  # once, so that pytest can warn of what the tests have leaked
         gc.freeze()

@@ -1,4 +1,7 @@
-"""What a worker tells the controller: ASCII JSON, the one thing that xdist carries safely."""
+"""What a worker tells the controller, redacted.
+
+Between processes it is ASCII JSON, the one thing that xdist carries safely.
+"""
 
 import json
 from collections.abc import Sequence
@@ -10,18 +13,26 @@ from pytest_oloproof.model.run import Result, Spend, SuiteKey, SuiteRun
 from pytest_oloproof.model.values import compact
 from pytest_oloproof.store import codec
 
+Message = str | tuple[SuiteKey, Result]
 
-def result_message(suite: SuiteKey, result: Result, secrets: Secrets) -> str:
-    return secrets.safe_json([suite, codec.result_row(result)])
+
+def result_message(suite: SuiteKey, result: Result, secrets: Secrets, *, is_local: bool) -> Message:
+    """A controller in this process is handed the result itself, unless it needs redacting."""
+    text = compact([suite, row := codec.result_row(result)])
+    if secrets.appear_in(text):
+        return compact(secrets.hidden([suite, row]))
+    return (suite, result) if is_local else text
 
 
 def skip_message(suite: SuiteKey, case_id: str, secrets: Secrets) -> str:
     return secrets.safe_json([suite, case_id])
 
 
-def read_message(text: str) -> tuple[SuiteKey, Result | str]:
+def read_message(message: Message) -> tuple[SuiteKey, Result | str]:
     """The suite, and a result or the id of a case that the user skipped."""
-    (name, system), row = json.loads(text)
+    if not isinstance(message, str):
+        return message
+    (name, system), row = json.loads(message)
     return (name, system), row if isinstance(row, str) else codec.result_from(row)
 
 

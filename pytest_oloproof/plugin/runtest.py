@@ -24,6 +24,7 @@ from pytest_oloproof.plugin.bodies import (
 )
 from pytest_oloproof.plugin.compat import argument_names, fail_fixture, loops_run
 from pytest_oloproof.plugin.fixtures import CALL_SYSTEM, CASE_RUN
+from pytest_oloproof.plugin.gc_tuning import gc_relaxed
 from pytest_oloproof.plugin.messages import result_message, skip_message
 from pytest_oloproof.plugin.planning import SessionPlan
 from pytest_oloproof.plugin.prefetch import Prefetcher, has_output, shares_calls
@@ -32,7 +33,7 @@ from pytest_oloproof.plugin.suite_file import CaseItem
 from pytest_oloproof.running.runner import CaseRun
 from pytest_oloproof.running.session import CallSession
 
-_REPORT_ATTRIBUTES = pytest.StashKey[dict[str, str]]()  # for the item's next report
+_REPORT_ATTRIBUTES = pytest.StashKey[dict[str, Any]]()  # for the item's next report
 _NOT_NEEDED = "oloproof: the rules were decided without this case"
 _FAILURES = Exception, SystemExit, pytest.fail.Exception  # all but skips and Ctrl-C
 _NO_VERDICT_ON_THE_BODY = KeyboardInterrupt, pytest.exit.Exception, pytest.skip.Exception
@@ -48,6 +49,7 @@ class CaseHooks:
     def __init__(self, config: pytest.Config, plan: SessionPlan, calls: CallSession) -> None:
         self._option, self._plan, self._calls = config.option, plan, calls
         self._rated = {(each.suite, each.case) for each in plan.ratings.values()}
+        self._is_local = not hasattr(config, "workerinput")
         self._shortcut = Shortcut(config)
         self._prefetcher = Prefetcher(config, plan.early_stop)
         capturing = config.getoption("capture", "no") != "no"
@@ -217,6 +219,8 @@ class CaseHooks:
         if self._in_suite is None:
             self._in_suite, system = ExitStack(), run.runner.suite.system
             self._prints.attach()
+            if system:
+                self._in_suite.enter_context(gc_relaxed())
             if system and system.imported_from:
                 self._in_suite.enter_context(importing_from(system.imported_from))
 
@@ -269,7 +273,7 @@ class CaseHooks:
             return error
         return run.raised
 
-    def _conclude(self, item: pytest.Item) -> tuple[dict[str, str], str | None]:
+    def _conclude(self, item: pytest.Item) -> tuple[dict[str, Any], str | None]:
         """The attributes of the item's report, and why it fails if no rule answers for it."""
         run, plan, secrets = item.stash[CASE_RUN], self._plan, self._calls.secrets
         if run.call and run.call.printed:
@@ -277,7 +281,7 @@ class CaseHooks:
         suite, result = run.runner.suite.key, run.runner.take_result(run)
         if plan.early_stop:
             plan.early_stop.heard(suite, result)
-        message = result_message(suite, result, secrets)
+        message = result_message(suite, result, secrets, is_local=self._is_local)
         if (run.runner.suite.name, run.case.id) in self._rated:
             stored, case = plan.suites[suite], plain_case(run.case)
             result = as_rated(stored, result, ratings_of(stored, case, result, plan.ratings))

@@ -11,15 +11,22 @@ from typing import Any
 
 import pytest
 
+from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import is_run_by_pytest
 from pytest_oloproof.model.values import plain
 from pytest_oloproof.plugin.call_fixtures import CallFixtures
 from pytest_oloproof.plugin.compat import parameters_of, printed_by, report_id, request_of
+from pytest_oloproof.plugin.fixtures import CASE_RUN
 from pytest_oloproof.plugin.prefetch import shares_calls
 from pytest_oloproof.running.runner import CaseRun
 
 _PHASES = ("setup", "call", "teardown", "makereport")
 _SETUP, _TEARDOWN = {"when": "setup"}, {"when": "teardown"}
+# These plugins time, seed, trace or rerun the user's code, and so pass by an item that runs none.
+_ABOUT_USER_CODE = (
+    *("_hypothesis_pytestplugin", "pytest_asyncio.", "pytest_cov.", "pytest_randomly"),
+    *("pytest_rerunfailures", "pytest_timeout"),
+)
 # These make nothing of a setup or a teardown that passed.
 _CALL_ONLY = ("terminal", "main", "cacheprovider", "stepwise")
 
@@ -31,6 +38,7 @@ class Shortcut:
         self._config = config
         self._entered: pytest.Collector | None = None
         self._hook: Any = None
+        self._is_allowed = False
 
     def may_take(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """A system's first and last items go the long way, which sets fixtures up and down."""
@@ -38,9 +46,12 @@ class Shortcut:
         goes_on = shares_calls(item, nextitem)
         self._entered = parent if goes_on and isinstance(parent, pytest.Collector) else None
         if not was_inside:
+            evaluators = item.stash[CASE_RUN].runner.suite.evaluators.values()
+            runs_user_code = any(map(_runs_user_code, evaluators))
             self._hook = item.ihook
+            self._is_allowed = self._is_unobserved(*() if runs_user_code else _ABOUT_USER_CODE)
         marked = any(mark.name != "xdist_group" for mark in item.iter_markers())
-        return was_inside and goes_on and not marked and self._unobserved
+        return was_inside and goes_on and not marked and self._is_allowed
 
     def may_fill(self, item: pytest.Function, run: CaseRun, fixtures: CallFixtures) -> bool:
         if fixtures.per_case or not self._unobserved:
@@ -48,7 +59,7 @@ class Shortcut:
         known = {"request", "case", "output", *run.runner.suite.evaluators, *fixtures.before_call}
         return known.issuperset(item.fixturenames)
 
-    def report_pass(self, item: pytest.Item, started: float, attributes: Mapping[str, str]) -> bool:
+    def report_pass(self, item: pytest.Item, started: float, attributes: Mapping[str, Any]) -> bool:
         stopped = time.time()
         times = {"start": started, "stop": stopped, "duration": stopped - started}
         call = {"when": "call", "sections": printed_by(item), **times, **attributes}
@@ -79,9 +90,12 @@ class Shortcut:
 
     @cached_property
     def _unobserved(self) -> bool:
+        return self._is_unobserved()
+
+    def _is_unobserved(self, *apart_from: str) -> bool:
         modules = (each for phase in _PHASES for each in self._listeners(f"pytest_runtest_{phase}"))
-        only_pytest = all(module.startswith("_pytest.") for module in modules)
-        return only_pytest and not self._config.getoption("setupshow", False)
+        harmless = all(module.startswith(("_pytest.", *apart_from)) for module in modules)
+        return harmless and not self._config.getoption("setupshow", False)
 
     @cached_property
     def _all_phases_are_heard(self) -> bool:
@@ -92,6 +106,11 @@ class Shortcut:
         implementations = getattr(self._config.hook, hook).get_hookimpls()
         modules = (str(each.function.__module__) for each in implementations)
         return [module for module in modules if not module.startswith("pytest_oloproof.")]
+
+
+def _runs_user_code(evaluator: Evaluator) -> bool:
+    is_ours = type(evaluator).__module__.startswith("pytest_oloproof.")
+    return not is_ours or hasattr(evaluator, "function")
 
 
 def fill_fixtures(item: pytest.Function, run: CaseRun) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import sqlite3
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 from pytest_oloproof.model.values import compact
@@ -26,6 +27,10 @@ def _compress(text: str) -> bytes:
     return zlib.compress(text.encode(), 1)
 
 
+def _name_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
 class BlobWriter:
     """Adds blobs within one transaction, and notes those that slots refer to."""
 
@@ -42,9 +47,32 @@ class BlobWriter:
         self.in_slots.add(name := self._put_text(text))
         return name
 
+    def fill_slots(self, values: Sequence[Any]) -> list[Slot]:
+        """Like `fill_slot` for each. Many long values are compressed on all cores."""
+        slots: list[Slot] = []
+        new: dict[str, str] = {}
+        for value in values:
+            if len(text := compact(value)) < _LONG_CHARACTERS:
+                slots.append([value])
+                continue
+            slots.append(name := _name_of(text))
+            if name not in self.in_slots and not self._has(name):
+                new[name] = text
+            self.in_slots.add(name)
+        if new:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor() as threads:
+                rows = zip(new, threads.map(_compress, new.values()), strict=True)
+                self._connection.executemany("INSERT INTO blobs VALUES (?, ?)", rows)
+        return slots
+
+    def _has(self, name: str) -> bool:
+        found = self._connection.execute("SELECT 1 FROM blobs WHERE digest = ?", [name])
+        return found.fetchone() is not None
+
     def _put_text(self, text: str) -> str:
-        name = hashlib.sha256(text.encode()).hexdigest()[:32]
-        if not self._connection.execute("SELECT 1 FROM blobs WHERE digest = ?", [name]).fetchone():
+        if not self._has(name := _name_of(text)):
             self._connection.execute("INSERT INTO blobs VALUES (?, ?)", (name, _compress(text)))
         return name
 

@@ -48,7 +48,7 @@ def write_suite(connection: sqlite3.Connection, address: SuiteAddress, suite: Su
     for start, results in _batches(suite.results, _ROWS_PER_BLOB):
         records = list(map(codec.result_row, results))
         executions = [record.pop("execution") for record in records]
-        outputs = [blobs.fill_slot(each.pop("output", None)) for each in executions]
+        outputs = blobs.fill_slots([each.pop("output", None) for each in executions])
         traces = [each.pop("trace", None) for each in executions]
         for offset, batch in _batches(traces, _TRACES_PER_ROW):
             if any(messages := [each and each.pop("messages", None) for each in batch]):
