@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from pytest_oloproof.errors import RunStopped as RunStopped
     from pytest_oloproof.errors import TransientFailure as TransientFailure
     from pytest_oloproof.evaluators.base import Evaluator as Evaluator
+    from pytest_oloproof.evaluators.citations import Citations as Citations
+    from pytest_oloproof.evaluators.numeric import Numeric as Numeric
     from pytest_oloproof.evaluators.ranking import HitRate as HitRate
     from pytest_oloproof.evaluators.ranking import Mrr as Mrr
     from pytest_oloproof.evaluators.ranking import Ndcg as Ndcg
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
     from pytest_oloproof.evaluators.text import Contains as Contains
     from pytest_oloproof.evaluators.text import ExactMatch as ExactMatch
     from pytest_oloproof.evaluators.text import Regex as Regex
+    from pytest_oloproof.evaluators.text import TokenF1 as TokenF1
+    from pytest_oloproof.evaluators.tools import ToolCalls as ToolCalls
+    from pytest_oloproof.evaluators.tools import ToolLimits as ToolLimits
+    from pytest_oloproof.evaluators.usage import CallUsage as CallUsage
     from pytest_oloproof.gate.metrics.base import MeanMetric as MeanMetric
     from pytest_oloproof.gate.metrics.base import Metric as Metric
     from pytest_oloproof.gate.metrics.base import MetricFamily as MetricFamily
@@ -41,7 +47,9 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "CallFailed": "errors",
+    "CallUsage": "evaluators.usage",
     "Case": "model.case",
+    "Citations": "evaluators.citations",
     "ConfigError": "errors",
     "Contains": "evaluators.text",
     "Evaluator": "evaluators.base",
@@ -55,6 +63,7 @@ _HOMES = {
     "MetricFamily": "gate.metrics.base",
     "Mrr": "evaluators.ranking",
     "Ndcg": "evaluators.ranking",
+    "Numeric": "evaluators.numeric",
     "RateMetric": "gate.metrics.base",
     "Recall": "evaluators.ranking",
     "Regex": "evaluators.text",
@@ -65,6 +74,9 @@ _HOMES = {
     "SetMetric": "gate.metrics.base",
     "SqlResult": "evaluators.sql",
     "SystemType": "config.systems.base",
+    "TokenF1": "evaluators.text",
+    "ToolCalls": "evaluators.tools",
+    "ToolLimits": "evaluators.tools",
     "TransientFailure": "errors",
     "TruthLocation": "model.criterion",
     "evaluator": "plugin.fixtures",

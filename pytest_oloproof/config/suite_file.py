@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pytest_oloproof.config.importing import imported
 from pytest_oloproof.config.options import SuiteOptions
 from pytest_oloproof.config.suite import Suite, locate_errors
 from pytest_oloproof.config.system_spec import load_systems
@@ -13,6 +14,7 @@ from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.errors import NOT_OURS, ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
+from pytest_oloproof.evaluators.code import CallableEvaluator
 from pytest_oloproof.files.document import Document
 from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.registry import Registry
@@ -117,4 +119,7 @@ def _evaluator(
     if kind.startswith(_OLOPROOF_TOOL_TYPES) and kind not in registry.evaluators:
         raise ConfigError(f"`{kind}` is {NOT_OURS}", key="type")
     cls = registry.evaluators.require(kind, "fixture")
-    return document.validate(cls, at, options, unsupported=_OLOPROOF_TOOL_KEYS)
+    declared = document.validate(cls, at, options, unsupported=_OLOPROOF_TOOL_KEYS)
+    if isinstance(declared, CallableEvaluator):
+        return declared.with_function(imported(declared.callable, document.path.parent)[0])
+    return declared

@@ -1,5 +1,6 @@
 """Runs as JSON data: the one form that the store, saved files and workers all use."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +11,7 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import PASSED, Judgment
 from pytest_oloproof.model.run import Execution, Result, Run, Spend, SuiteRun
 from pytest_oloproof.model.trace import Message, ModelRequest, Trace
-from pytest_oloproof.model.values import compact
+from pytest_oloproof.model.values import compact, plain
 from pytest_oloproof.store.records import Converter, Record, RecordCodec
 
 FORMAT = 2
@@ -78,7 +79,13 @@ def _encode_messages(trace: Trace) -> Record:
     return {"distinct": distinct, "spans": spans_by_request}
 
 
+def _decode_range(ends: list[float | None]) -> tuple[float, float]:
+    least, most = ends
+    return -math.inf if least is None else least, math.inf if most is None else most
+
+
 _SPECIAL = {
+    tuple[float, float]: Converter(plain, _decode_range),  # JSON has no infinity, so that is null
     Mapping[str, Judgment]: Converter(_encode_judgments, _decode_judgments),
     Trace: Converter(encode_trace, decode_trace),
 }
