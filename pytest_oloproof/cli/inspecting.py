@@ -67,5 +67,6 @@ def _case_lines(suite: SuiteRun, case: Case, results: list[Result]) -> Iterator[
         for criterion in suite.criteria:
             if criterion.name in result.judgments:
                 yield from cases.judgment_lines(criterion, result.judgments[criterion.name])
+        yield from cases.group_lines(suite, case, result.replicate)
     if not results:
         yield Line(f"{case.id} did not run.")

@@ -9,12 +9,22 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import Execution, Result, SuiteRun
-from pytest_oloproof.model.trace import ModelRequest
-from pytest_oloproof.model.values import excerpt
 from pytest_oloproof.report.lines import Line, Style
+from pytest_oloproof.report.transcript import (
+    SplitValue,
+    Step,
+    is_about_calls,
+    list_measures,
+    read_trace,
+    read_value,
+    turn_steps,
+    value_text,
+)
 
 _STYLES: dict[str, Style] = {"passed": "green", "missed": "red"}
-_ROWS_SHOWN = 10
+_ROWS_SHOWN, _TURNS_SHOWN = 10, 50
+_RESULT_WIDTH = 200  # of a tool's result, and of a system prompt
+_INDENT = " " * 10
 
 
 def word_for(judgment: Judgment) -> str:
@@ -67,7 +77,7 @@ def failure_lines(result: Result) -> Iterator[Line]:
 
 
 def case_lines(case: Case) -> Iterator[Line]:
-    yield from _labelled_lines("input", case.input)
+    yield from _value_lines("input", read_value(case.input))
     yield from _labelled_lines("expected", case.expected)
     if case.metadata:
         yield from _labelled_lines("metadata", case.metadata)
@@ -76,46 +86,39 @@ def case_lines(case: Case) -> Iterator[Line]:
 def output_lines(result: Result) -> Iterator[Line]:
     execution = result.execution
     if execution.error is None:
-        yield from _labelled_lines("output", execution.output)
+        yield from _value_lines("output", read_value(execution.output, result.judgments))
     else:
         yield from _labelled_lines("error", execution.error)
-    measures = [
-        template.format(number)
-        for number, template in (
-            (execution.latency_ms, "{:,.1f} ms"),
-            (execution.input_tokens, "{:,} tokens in"),
-            (execution.output_tokens, "{:,} tokens out"),
-            (execution.cost_usd, "${:.6f}"),
-        )
-        if number is not None
-    ]
-    yield from _labelled_lines("call", " · ".join([*measures, result.origin]))
+    yield from _labelled_lines("call", " · ".join([*list_measures(execution), result.origin]))
 
 
 def trace_lines(result: Result) -> Iterator[Line]:
-    """Two lines for each model request: what it took, and what came back."""
-    steps = enumerate(result.execution.trace, start=1)
-    if text := "\n".join(f"{number}. {_request_text(each)}" for number, each in steps):
-        yield from _labelled_lines("trace", text)
+    if trace := read_trace(result.execution.trace, result.judgments, prompts=True):
+        yield from _step_lines("trace", trace.steps)
+        if trace.lacks_prompts:
+            yield Line(f"{_INDENT}Only the replies are kept: prompts and tool results are not.")
 
 
-def _request_text(request: ModelRequest) -> str:
-    facts = [f"{request.model or 'a model'} at {request.host}", f"{request.latency_ms:,.0f} ms"]
-    if usage := request.usage:
-        facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
-    facts.append("replayed" if request.replayed else "sent")
-    answers = [f"error: {excerpt(request.error)}"] if request.error else []
-    if reply := request.reply:
-        answers += [excerpt(reply.text)] if reply.text else []
-        answers += [f"{call.name}({excerpt(call.arguments, 40)})" for call in reply.tool_calls]
-    return " · ".join(facts) + (f"\n   {', '.join(answers)}" if answers else "")
+def group_lines(suite: SuiteRun, case: Case, replicate: int) -> Iterator[Line]:
+    """The cases of the case's group in order, up to itself: in a conversation, its turns."""
+    group = [each for each in suite.cases if each.unit == case.unit]
+    results = {each.case_id: each for each in suite.results if each.replicate == replicate}
+    steps: list[Step] = []
+    is_right_so_far = True
+    for turn in group[: group.index(case) + 1][-_TURNS_SHOWN:]:
+        if result := results.get(turn.id):
+            steps += turn_steps(turn.input, result.execution)
+            if is_right_so_far and result.outcome in ("missed", "errored"):
+                steps[-1].wrong, is_right_so_far = f"{turn.id} {result.outcome}", False
+    if len(steps) > 2:
+        yield from _step_lines("group", steps)
 
 
 def judgment_lines(criterion: Criterion, judgment: Judgment) -> Iterator[Line]:
     word = word_for(judgment)
     yield Line(f"{criterion.name}: {word}", _STYLES.get(word, "yellow"))
     yield from (Line(f"  {line}") for line in judgment.explanation.splitlines())
-    if (details := judgment.details) is None:
+    if (details := judgment.details) is None or is_about_calls(judgment):
         return
     if criterion.details_view == "tables" and isinstance(details, dict):
         for side in filter(details.get, ("output", "expected")):
@@ -124,8 +127,40 @@ def judgment_lines(criterion: Criterion, judgment: Judgment) -> Iterator[Line]:
         yield from _labelled_lines("  details", details)
 
 
+def _value_lines(label: str, value: SplitValue) -> Iterator[Line]:
+    if value.rest is not None or not value.transcript:
+        yield from _labelled_lines(label, value.rest)
+        label = ""
+    if value.transcript:
+        yield from _step_lines(label, value.transcript.steps)
+
+
+def _step_lines(label: str, steps: list[Step]) -> Iterator[Line]:
+    for step in steps:
+        texts = [step.text if step.tool is None else f"{step.tool}({step.text})"]
+        if step.role == "system":
+            texts = [_shorten(step.text)]
+        if step.result is not None:
+            texts.append(f"-> {_shorten(step.result)}")
+        texts += [step.error or "", f"({step.measures})" if step.measures else ""]
+        lines = [line for text in texts for line in text.splitlines()] or [""]
+        for number, line in enumerate(lines):
+            text = f"{label:<10}{'' if number else step.role:<9} {line}"
+            yield Line(text.rstrip(), "red" if step.wrong else "")
+            label = ""
+        if step.wrong:
+            yield Line(f"{_INDENT * 2}^ first wrong step. {step.wrong}", "red")
+
+
+def _shorten(text: str) -> str:
+    line = " ".join(text.split())
+    if (more := len(line) - _RESULT_WIDTH) <= 0:
+        return line
+    return f"{line[:_RESULT_WIDTH]}… [{more:,} more characters in --json]"
+
+
 def _labelled_lines(label: str, value: Any) -> Iterator[Line]:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value_text(value)
     if len(text) > 70 and not isinstance(value, str):
         text = json.dumps(value, ensure_ascii=False, indent=2)
     for number, line in enumerate(text.splitlines() or [""]):

@@ -3,9 +3,7 @@
 import pytest
 from made_runs import changed, run, suite
 
-from pytest_oloproof.model.run import Execution, Result, Spend
-from pytest_oloproof.model.trace import Message, ModelRequest, ToolCall, Usage
-from pytest_oloproof.report.cases import trace_lines
+from pytest_oloproof.model.run import Spend
 from pytest_oloproof.report.usage import cache_counts, usage_lines
 
 
@@ -31,19 +29,3 @@ def test_reuse_is_counted():
     made = run(cached, spend=Spend(requests_sent=1, requests_replayed=2))
     assert usage_lines(made)[-1] == "Cache: execution 2 hit/0 miss; judgment 0 hit/2 miss"
     assert cache_counts(made)["requests"] == {"hit": 2, "miss": 1}
-
-
-def test_a_trace_is_listed_briefly():
-    reply = Message(role="assistant", text="Looking", tool_calls=(ToolCall(name="f", arguments=1),))
-    trace = (
-        ModelRequest(host="api", error="429", latency_ms=5),
-        ModelRequest(
-            host="api", model="m", reply=reply, usage=Usage(input_tokens=9), replayed=True
-        ),
-    )
-    assert [line.text for line in trace_lines(Result("c", 0, Execution(trace=trace), {}))] == [
-        "trace     1. a model at api · 5 ms · sent",
-        '             error: "429"',
-        "          2. m at api · 0 ms · 9 tokens in, 0 out · replayed",
-        '             "Looking", f(1)',
-    ]

@@ -5,5 +5,6 @@ from pytest_oloproof.report.html.case_list import listed
 from pytest_oloproof.report.html.pages import Pages
 
 
-def html_report(verdict: Verdict) -> str:
-    return Pages().render("run.html", verdict=verdict, data=listed(verdict))
+def html_report(verdict: Verdict, *, traces: bool = False) -> str:
+    """`traces` adds what was sent to models, which holds prompts and documents."""
+    return Pages().render("run.html", verdict=verdict, data=listed(verdict, traces=traces))

@@ -1,11 +1,12 @@
 """What the overview draws, and where."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_oloproof.gate.estimate import Estimate
-from pytest_oloproof.gate.metrics.base import Confusion
+from pytest_oloproof.gate.metrics.base import Confusion, ReportTable
 from pytest_oloproof.report import numbers
 
 _MOST_CLASSES = 100
@@ -23,6 +24,9 @@ class Axis(NamedTuple):
             return otherwise
         return round(100 * min(1, max(0, (value - self.low) / (self.high - self.low or 1))), 2)
 
+    def ticks(self) -> list[float]:
+        return [self.low + (self.high - self.low) * step / 4 for step in range(5)]
+
 
 def shared_axis(estimates: Sequence[Estimate], lines: Sequence[float] = ()) -> Axis:
     lows, highs = zip(*(numbers.axis(each, list(lines)) for each in estimates), strict=True)
@@ -38,12 +42,45 @@ def weakest_first(estimates: Sequence[Estimate]) -> list[Estimate]:
 
 
 def classes(metrics: Sequence[Estimate], confusion: Confusion) -> list[tuple[str, list[Estimate]]]:
-    """The weakest classes by recall, each with its recall and its precision."""
+    """The weakest classes by recall, each with its recall, its precision and its F1."""
     named = {each.metric.name: each for each in metrics}
-    recall, precision = f"{confusion.name}.recall.", f"{confusion.name}.precision."
+    prefixes = [f"{confusion.name}.{word}." for word in ("recall", "precision", "f1")]
+    recall = prefixes[0]
     recalls = weakest_first([each for name, each in named.items() if name.startswith(recall)])
     labels = [each.metric.name.removeprefix(recall) for each in recalls[:_MOST_CLASSES]]
-    return [(label, [named[recall + label], named[precision + label]]) for label in labels]
+    return [
+        (label, [named[each + label] for each in prefixes if each + label in named])
+        for label in labels
+    ]
+
+
+class LineChart(NamedTuple):
+    """A table's plot. Each line has a name, and its points as (x, y)."""
+
+    x_axis: Axis
+    y_axis: Axis
+    lines: dict[str, list[tuple[float, float]]]
+
+
+def line_chart(table: ReportTable) -> LineChart | None:
+    """None if the table has no plot, or no point to draw. Both axes take in 0 and 1."""
+    if table.plot is None:
+        return None
+    records = [dict(zip(table.columns, row, strict=False)) for row in table.rows]
+
+    def points(column: str, against: str) -> list[tuple[float, float]]:
+        pairs: list[Any] = [(each.get(against), each.get(column)) for each in records]
+        return sorted(
+            pair
+            for pair in pairs
+            if all(isinstance(cell, int | float) and math.isfinite(cell) for cell in pair)
+        )
+
+    lines = {column: points(column, table.plot.x) for column in table.plot.y}
+    if not (drawn := [point for line in lines.values() for point in line]):
+        return None
+    x_axis, y_axis = (Axis(min(0, *side), max(1, *side)) for side in zip(*drawn, strict=True))
+    return LineChart(x_axis, y_axis, lines)
 
 
 class Matrix(NamedTuple):

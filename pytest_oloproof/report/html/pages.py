@@ -2,10 +2,8 @@
 
 import base64
 import hashlib
-from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
@@ -13,7 +11,7 @@ from markupsafe import Markup
 from pytest_oloproof.gate.rules import failures
 from pytest_oloproof.model.values import compact
 from pytest_oloproof.report import advice, numbers, usage
-from pytest_oloproof.report.html import charts
+from pytest_oloproof.report.html import case_list, charts, headline, links
 
 
 class Pages:
@@ -40,7 +38,8 @@ class Pages:
         self._templates.filters |= {
             "agreement_text": advice.agreement_text,
             "n": "{:,}".format,
-            "query": partial(urlencode, errors="replace"),
+            "query": links.query_string,
+            "json": compact,
             "script_data": _script_data,
         }
         self._templates.globals |= {
@@ -48,7 +47,11 @@ class Pages:
             "script": Markup(script),
             "security_policy": self.security_policy,
             "advice": advice,
+            "served": bool(added),
+            "case_list": case_list,
             "charts": charts,
+            "headline": headline,
+            "links": links,
             "failures": failures,
             "numbers": numbers,
             "usage": usage,
@@ -62,6 +65,6 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def _script_data(data: Any) -> Markup:
+def _script_data(json_text: str) -> Markup:
     """JSON that cannot end its element."""
-    return Markup(compact(data).replace("<", "\\u003c"))
+    return Markup(json_text.replace("<", "\\u003c"))

@@ -1,0 +1,73 @@
+"""The overview's own sentences: how the run ended, and why each rule came out as it did."""
+
+from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.rules import Decision, outcome
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.report import numbers
+
+_BY_EXIT_CODE = (
+    "Release allowed",
+    "Blocked: a check failed",
+    "Blocked: a configuration error",
+    "Blocked: not enough evidence",
+    "Blocked: a person has to decide",
+    "Blocked: the run is incomplete",
+)
+
+
+def headline(verdict: Verdict) -> str:
+    if verdict.run.status == "running":
+        return "This run is still going"
+    if find_outage(verdict) is not None:
+        return "Blocked: every call failed" if verdict.exit_code else "Every call failed"
+    if not verdict.policy.rules:
+        return "Measured, with no policy to decide"
+    if verdict.action == "WARN":
+        return "Release allowed, with warnings"
+    return _BY_EXIT_CODE[verdict.exit_code]
+
+
+def find_outage(verdict: Verdict) -> str | None:
+    """The first call's error, if no call of the run gave an output."""
+    results = [result for suite in verdict.run.suites for result in suite.results]
+    if not results or any(result.execution.error is None for result in results):
+        return None
+    return (results[0].execution.error or "").partition("\n")[0][:300]
+
+
+def coverage_text(verdict: Verdict, found: Estimate) -> str:
+    """Such as "5 of 44 cases", where a figure rests on only a part of its suite."""
+    table = verdict.analysis_of(found).table
+    ran, total = int(table.present.any(axis=1).sum()), len(table.suite.cases)
+    return f"{ran:,} of {total:,} cases" if ran < total else ""
+
+
+def bound_text(decision: Decision) -> str:
+    """Which end of the interval the rule went by. Empty where something else decided it."""
+    rule, found = decision.rule, decision.estimate
+    if rule.kind.startswith("observed_") or found.interval.estimate is None:
+        return ""
+    by_interval = outcome(rule, found.interval)
+    if decision.reasons[0] not in (by_interval.reason, "pending_review"):
+        return ""
+    lower, upper = found.scale.bounds(found.interval).strip("[]").split(", ")
+    unit = found.scale.unit * (found.scale.unit != "%")
+    subject = f"the true {'difference' if found.scale.signed else 'value'}"
+    if rule.kind == "equivalence":
+        return (
+            f"The whole interval must lie within the margins, and {subject} could be anywhere "
+            f"from {lower} to {upper}{unit}."
+        )
+    sides = [("lower", "low", lower), ("upper", "high", upper)]
+    (side, extreme, worst), (_, _, best) = sides[::-1] if rule.wants_less else sides
+    need = numbers.requirement(rule, found)
+    if by_interval.state == "FAIL":
+        return f"Even at its best, {subject} is {best}{unit}, and the rule needs {need}."
+    if worst == "none":
+        return f"The rule goes by the {side} bound, and these cases give none."
+    waiting = " and whatever the pending ones turn out to be" if found.counts.pending else ""
+    ending = "which still meets" if by_interval.decided else "so it is not yet shown to meet"
+    return (
+        f"The rule goes by the {side} bound, not by the estimate: given these cases{waiting}, "
+        f"{subject} could be as {extreme} as {worst}{unit}, {ending} the rule."
+    )

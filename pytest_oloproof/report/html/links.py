@@ -1,0 +1,49 @@
+"""Addresses within a run's page, and the links that stand in for the commands in advice."""
+
+import shlex
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.model.run import SuiteRun
+
+
+class Link(NamedTuple):
+    """The words of a link, and where it leads."""
+
+    text: str
+    address: str
+
+
+def query_string(parts: dict[str, Any]) -> str:
+    given = {name: value for name, value in parts.items() if value is not None}
+    return urlencode(given, errors="replace")
+
+
+def case_address(suite: SuiteRun, case_id: str) -> str:
+    parts = {"case": case_id, "suite": suite.name, "system": suite.system_name}
+    return f"#cases?{query_string(parts)}"
+
+
+def link_for(command: str, verdict: Verdict, about: Estimate | None, served: bool) -> Link | None:
+    """Where the page does what the command would. Only a page that is `served` can rate."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return None
+    match words:
+        case ["pytest-oloproof", "inspect", _, "--failures"]:
+            return Link("the cases that did not pass", "#cases?show=failures")
+        case ["pytest-oloproof", "inspect", _, option, *_] if about and "--case=" in option:
+            case_id = option.removeprefix("--case=")
+            return Link(case_id, case_address(verdict.analysis_of(about).suite, case_id))
+        case ["pytest-oloproof", "review", _] if served:
+            return Link("open the cases to review", "#cases?show=pending")
+        case ["pytest-oloproof", "review", _, *options] if served and "--sample" in options[:-1]:
+            size = options[options.index("--sample") + 1]
+            criteria = about.metric.criteria if about else verdict.suites[0].criteria
+            if judge := next((each.name for each in criteria if each.is_model_judge), None):
+                parts = {"id": verdict.run.id, "criterion": judge, "size": size}
+                return Link(f"rate {size} random outputs", f"sample?{query_string(parts)}")
+    return None

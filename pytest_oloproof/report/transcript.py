@@ -1,0 +1,228 @@
+"""Transcripts as plain values, from a trace, from a list of messages, or from turns.
+
+`inspect` and the HTML report both draw these. They need no statistics, so they load none.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pytest_oloproof.model.judgment import Judgment
+from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.trace import Message, ModelRequest, Trace
+from pytest_oloproof.model.values import pick
+from pytest_oloproof.providers.transcripts import read_transcript, traced_tool_calls
+
+# The fields that usually hold what was said, where an input or an output is an object.
+_SPOKEN_FIELDS = ("question", "query", "message", "messages", "reply", "answer")
+_SPEAKERS = ("user", "assistant")
+
+
+@dataclass(slots=True)
+class Step:
+    """One message, or one tool call with its result."""
+
+    role: str  # system, user, assistant, tool (a result that answers no call), or call
+    text: str = ""  # of a call, its arguments
+    tool: str | None = None
+    result: str | None = None
+    error: str | None = None
+    measures: str | None = None  # the model, time and tokens of the request that wrote it
+    wrong: str | None = None  # why, on the first wrong step
+
+
+class Transcript(NamedTuple):
+    """Steps in the order in which they happened."""
+
+    steps: list[Step]
+    lacks_prompts: bool = False  # only the model's replies are known
+
+
+class SplitValue(NamedTuple):
+    """An input or an output, split into the transcript that it holds and whatever else."""
+
+    transcript: Transcript | None
+    rest: Any
+
+
+def read_value(value: Any, judgments: Mapping[str, Judgment] | None = None) -> SplitValue:
+    """The transcript is the value itself, one of its fields, or where an evaluator found one."""
+    wrong = _find_wrong_calls(judgments or {})
+    fields = [""] if isinstance(value, list) else []
+    if isinstance(value, dict):
+        fields = [*filter(None, wrong), *(k for k, part in value.items() if type(part) is list)]
+    for field in fields:
+        if steps := _read_steps(pick(value, field or None)):
+            _mark_wrong_call(steps, wrong.get(field))
+            rest = field and {key: part for key, part in value.items() if key != field}
+            return SplitValue(Transcript(steps), rest or None)
+    return SplitValue(None, value)
+
+
+def read_trace(
+    trace: Trace, judgments: Mapping[str, Judgment], *, prompts: bool
+) -> Transcript | None:
+    """Without `prompts`, nothing that was sent to a model is shown: no tool's result either."""
+    if not trace:
+        return None
+    builder, step_of = _Builder(), dict[int, Step]()
+    shown = Counter[Any]()
+    for request in trace:
+        # A request repeats the conversation so far, so only a message's further copies are new.
+        sent = Counter[Any]()
+        for message in request.messages if prompts else ():
+            sent[key := _identity(message)] += 1
+            if sent[key] > shown[key]:
+                shown[key] += 1
+                builder.add(message)
+        reply = request.reply or Message(role="assistant" if request.is_chat else "embedding")
+        shown[_identity(reply)] += 1
+        calls = builder.add(reply, _describe_request(request), request.error)
+        step_of.update(zip(map(id, reply.tool_calls), calls, strict=True))
+    graded = (step_of[id(call)] for call in traced_tool_calls(trace) or ())
+    _mark_wrong_call(graded, _find_wrong_calls(judgments).get(None))
+    lacks_prompts = any(each.is_chat and not (prompts and each.messages) for each in trace)
+    return Transcript(builder.steps, lacks_prompts)
+
+
+def turn_steps(given: Any, execution: Execution) -> list[Step]:
+    """One turn of a conversation: what was said to the system, and what it answered."""
+    answer = "" if execution.error is not None else spoken_text(execution.output, "assistant")
+    measures = " · ".join(list_measures(execution)) or None
+    return [
+        Step("user", spoken_text(given)),
+        Step("assistant", answer, error=execution.error, measures=measures),
+    ]
+
+
+def spoken_text(value: Any, role: str = "user") -> str:
+    """The words that stand for an input or an output. Of a conversation, the role's last."""
+    if isinstance(value, list) and value:
+        if said := [step.text for step in _read_steps(value) if step.role == role and step.text]:
+            return said[-1]
+        if role == "user" and isinstance(value[-1], str):
+            return value[-1]
+    if isinstance(value, dict):
+        if field := next(filter(value.get, _SPOKEN_FIELDS), None):
+            return spoken_text(value[field], role)
+        parts = (part for part in value.values() if isinstance(part, str | list | dict))
+        texts = [spoken_text(part, role) for part in parts]
+        if texts and (role == "user" or len(value) == 1):
+            return max(texts, key=len)
+    return "" if value is None else value_text(value)
+
+
+def value_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def list_measures(execution: Execution) -> list[str]:
+    """The time, the tokens and the cost of a call, as far as they are known."""
+    measures = (
+        (execution.latency_ms, "{:,.1f} ms"),
+        (execution.input_tokens, "{:,} tokens in"),
+        (execution.output_tokens, "{:,} tokens out"),
+        (execution.cost_usd, "${:.6f}"),
+    )
+    return [template.format(number) for number, template in measures if number is not None]
+
+
+class _Builder:
+    """Turns messages into steps, and puts each tool's result with the call that it answers."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._unanswered: list[tuple[str | None, Step]] = []
+
+    def add(
+        self, message: Message, measures: str | None = None, error: str | None = None
+    ) -> list[Step]:
+        """Returns the steps of the message's tool calls."""
+        if message.role == "tool" and self._answer(message):
+            return []
+        if message.text or measures or not message.tool_calls:
+            self.steps.append(Step(message.role, message.text, error=error, measures=measures))
+        if not message.tool_calls:
+            return []
+        calls = [
+            Step("call", "" if each.arguments is None else value_text(each.arguments), each.name)
+            for each in message.tool_calls
+        ]
+        # Ids are often absent or used again, so a result answers only the latest message's calls.
+        self._unanswered = list(zip((each.id for each in message.tool_calls), calls, strict=True))
+        self.steps += calls
+        return calls
+
+    def _answer(self, result: Message) -> bool:
+        for position, (call_id, step) in enumerate(self._unanswered):
+            if None in (call_id, result.tool_call_id) or call_id == result.tool_call_id:
+                step.result = result.text
+                del self._unanswered[position]
+                return True
+        return False
+
+
+def _read_steps(value: Any) -> list[Step]:
+    if not (isinstance(value, list) and value and isinstance(value[0], dict)):
+        return []
+    if all(isinstance(each, dict) and each.keys() == {"input", "output"} for each in value):
+        turns = (turn_steps(each["input"], Execution(each["output"])) for each in value)
+        return [step for turn in turns for step in turn]
+    builder, messages = _Builder(), read_transcript(value) or []
+    # Other records have a `role` too, such as a list of staff.
+    if any(each.tool_calls or (each.text and each.role in _SPEAKERS) for each in messages):
+        for message in messages:
+            builder.add(message)
+    return builder.steps
+
+
+def _identity(message: Message) -> tuple[Any, ...]:
+    """An application may send a reply back without its text, or with its arguments rewritten."""
+    names = tuple(call.name for call in message.tool_calls)
+    return message.role, names or message.text.strip(), message.tool_call_id
+
+
+def _describe_request(request: ModelRequest) -> str:
+    facts = [f"{request.model or 'a model'} at {request.host}", f"{request.latency_ms:,.0f} ms"]
+    if usage := request.usage:
+        facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+    return " · ".join([*facts, "replayed" if request.replayed else "sent"])
+
+
+class _WrongCall(NamedTuple):
+    """A call that an evaluator named, by its position among all of a transcript's calls."""
+
+    position: int
+    why: str
+
+
+def _find_wrong_calls(judgments: Mapping[str, Judgment]) -> dict[str | None, _WrongCall]:
+    """The earliest in each field of the output. Under None is the earliest in the trace."""
+    found: dict[str | None, _WrongCall] = {}
+    for name, judgment in judgments.items():
+        if is_about_calls(judgment) and type(position := judgment.details["wrong_call"]) is int:
+            field = judgment.details["field"]
+            field = field and field.partition("*")[0].rstrip(".")  # the list that `*` walks
+            call = _WrongCall(position, f"{name}: {judgment.explanation}")
+            found[field] = min(call, found.get(field, call))
+    return found
+
+
+def is_about_calls(judgment: Judgment) -> bool:
+    """Whether its details point into a transcript, which shows them better than JSON would."""
+    details = judgment.details
+    return (
+        isinstance(details, dict)
+        and details.keys() >= {"wrong_call", "field"}
+        and isinstance(details["field"], str | None)
+    )
+
+
+def _mark_wrong_call(steps: Iterable[Step], wrong: _WrongCall | None) -> None:
+    calls = (step for step in steps if step.role == "call")
+    for position, step in enumerate(calls):
+        if wrong and position == wrong.position:
+            step.wrong = wrong.why
