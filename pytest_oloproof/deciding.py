@@ -13,7 +13,6 @@ from pytest_oloproof.gate.binding import bind
 from pytest_oloproof.gate.pairing import (
     counterpart,
     evaluator_change,
-    pair,
     require_enough,
     why_incomparable,
 )
@@ -33,7 +32,7 @@ _REDACTED_OUTPUT = Judgment.missing("a credential was removed, so it cannot be j
 def verdict_of(
     project: Project, run: Run, policy: Policy, baseline: Run | None, registry: Registry = INSTALLED
 ) -> Verdict:
-    if baseline and baseline.id == run.id and any(rule.compares for rule in policy.rules):
+    if baseline and baseline.id == run.id and any(rule.needs_baseline for rule in policy.rules):
         problem = "this is the run itself, which shows nothing; `latest~1` is the one before"
         raise ConfigError(problem, key="baseline")
     if baseline and run.suites:
@@ -69,7 +68,8 @@ def align_baseline(
     registry: Registry = INSTALLED,
 ) -> Run:
     """The baseline, judged by today's evaluators. Raises where a rule needs what cannot be had."""
-    comparisons = [each for each in bind(policy, suites, registry) if each.rule.compares]
+    bound = bind(policy, suites, registry)
+    comparisons = [each for each in bound if each.rule.needs_baseline]
     aligned = {each.key: each for each in baseline.suites}
     for suite in suites:
         rules = [each for each in comparisons if each.suite is suite]
@@ -80,7 +80,7 @@ def align_baseline(
                 raise ConfigError(problem, key="baseline")
             continue
         if rules or not comparisons:
-            require_enough(pair(suite, theirs))
+            require_enough(suite, theirs)
         home = (folder / suite.source).parent
         for criterion in suite.criteria:
             changed = evaluator_change(criterion, theirs.criterion(criterion.name))

@@ -126,14 +126,15 @@ def _load_policy(project: Project, run: Run, options: argparse.Namespace) -> Pol
 
 
 def _plan_data(decision: Decision, ahead: SampleSize | None, verdict: Verdict) -> dict[str, Any]:
-    about = {"rule": decision.rule.id, "state": decision.state, "advice": advice(decision, verdict)}
+    about = {"rule": decision.rule.id, "system": decision.estimate.system, "state": decision.state}
+    about["advice"] = advice(decision, verdict)
     return about | (ahead._asdict() | {"more": ahead.more} if ahead else {})
 
 
 def _plan_lines(decision: Decision, ahead: SampleSize | None, verdict: Verdict) -> Iterator[Line]:
     rule, found = decision.rule, decision.estimate
-    yield Line(f"{rule.id}  {rule.metric}  {decision.state}", "bold")
-    yield Line(f"  {numbers.figure_and_bounds(found)}; needs {numbers.requirement(rule, found)}")
+    yield Line(f"{numbers.decision_title(decision)}  {rule.metric}  {decision.state}", "bold")
+    yield Line(f"  {numbers.finding(decision)}; needs {numbers.requirement(rule, found)}")
     have = f"It has {ahead.have:,} {ahead.unit}. " if ahead else ""
     yield from wrapped(have + advice(decision, verdict), "  ")
     if ahead and ahead.to_pass_likely:

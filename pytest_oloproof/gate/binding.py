@@ -27,6 +27,10 @@ class BoundRule(NamedTuple):
     suite: SuiteRun
     metric: Metric
 
+    def involves(self, suite: SuiteRun) -> bool:
+        """Whether the rule is about this suite and system, or is against them."""
+        return suite.key in (self.suite.key, (self.suite.name, self.rule.against))
+
 
 def bind(
     policy: Policy, suites: Sequence[SuiteRun], registry: Registry = BUILT_IN
@@ -38,6 +42,8 @@ def bind_to_metrics(
     policy: Policy, suites: Sequence[tuple[SuiteRun, SuiteMetrics]]
 ) -> list[BoundRule]:
     bound = [each for rule in policy.rules for each in _bind_rule(policy, rule, suites)]
+    for suite, _ in suites:
+        _check_group_sizes(policy, suite)
     for each in bound:
         _check_scope(policy, each)
         if not isinstance(each.metric, Unavailable):
@@ -75,11 +81,35 @@ def _bind_rule(
     if len(owners) > 1:
         problem = f"several suites have `{rule.metric}`; add `suite:` with one of "
         raise policy.error(rule, "metric", problem + listing(owners, most=20))
-    for suite, metrics in candidates:
-        if suite.name in owners and not metrics.find(rule.metric):
-            problem = f"the system `{suite.system_name}` has no `{rule.metric}`"
-            raise policy.error(rule, "metric", problem)
-    return found
+    systems = {suite.system_name: metrics for suite, metrics in candidates if suite.name in owners}
+    subjects = _choose_systems(policy, rule, list(systems))
+    for system, metrics in systems.items():
+        if system in (*subjects, rule.against) and not metrics.find(rule.metric):
+            raise policy.error(rule, "metric", f"the system `{system}` has no `{rule.metric}`")
+    return [each for each in found if each.suite.system_name in subjects]
+
+
+def _choose_systems(policy: Policy, rule: Rule, systems: list[str | None]) -> list[str | None]:
+    """Those that the rule must hold for."""
+    names = list(filter(None, systems))
+    for key, name in ("system", rule.system), ("against", rule.against):
+        if name is not None and name not in names:
+            offer = suggestion(name, names) if names else "this suite has no `systems`"
+            raise policy.error(rule, key, f"there is no system `{name}`; {offer}")
+    if rule.system is not None:
+        return [rule.system]
+    if not (others := [each for each in systems if each is None or each != rule.against]):
+        raise policy.error(rule, "against", "the run has no other system to compare with it")
+    return others
+
+
+def _check_group_sizes(policy: Policy, suite: SuiteRun) -> None:
+    if policy.max_group_size is None:
+        return
+    for (_, name), ids in suite.units().items():
+        if len(ids) > policy.max_group_size:
+            problem = f"the group `{name}` of `{suite.name}` is larger: it has {len(ids):,} cases"
+            raise policy.key_error("max_group_size", problem)
 
 
 def _check_scope(policy: Policy, bound: BoundRule) -> None:
@@ -99,6 +129,7 @@ def _check_numbers(policy: Policy, bound: BoundRule) -> None:
         ("min", rule.min, least, most),
         ("max", rule.max, least, most),
         ("margin", rule.margin, 0, most - least),
+        ("max_drop", rule.max_drop, 0, most - least),
     ):
         if number is None or low <= number < high or (key, number) == ("min", high):
             continue
@@ -109,7 +140,10 @@ def _check_numbers(policy: Policy, bound: BoundRule) -> None:
         raise policy.error(rule, key, problem)
     if rule.kind == "observed_count" and not metric.is_pass_fail:
         raise policy.error(rule, "kind", f"`{metric.name}` has no failures to count")
-    has_direction = rule.kind in ("non_inferiority", "superiority")
+    if rule.max_broken is not None and not (metric.is_pass_fail and metric.is_paired):
+        problem = f"no case passes or misses `{metric.name}` by itself; use `max_drop`"
+        raise policy.error(rule, "max_broken", problem)
+    has_direction = rule.kind in ("non_inferiority", "superiority") or rule.max_drop is not None
     if has_direction and metric.lower_is_better and not rule.direction:
         problem = f"say which way `{metric.name}` is better: `direction: max` if lower is"
         raise policy.error(rule, "direction", problem)
@@ -123,11 +157,12 @@ def _check_can_fail(policy: Policy, bound: BoundRule) -> None:
     if rule.min == least:
         problem = f"{least:g} would pass any `{metric.name}`, which runs from {least:g} to {most:g}"
         raise policy.error(rule, "min", problem)
-    if rule.max_failures:
+    if limit := rule.max_failures or rule.max_broken:
         table = Table(replace(suite, results=()))
         rows = table.within(np.arange(len(suite.cases)), rule.scope)
         count = all_replicates(metric.read(table, rows)).counts().eligible
-        if rule.max_failures >= count:
+        if limit >= count:
             unit = "group" if metric.by_group else "case"
-            problem = f"{rule.max_failures:,} would pass any run: at most {count:,} {unit}"
-            raise policy.error(rule, "max_failures", f"{problem}{'s' * (count != 1)} can fail")
+            problem = f"{limit:,} would pass any run: at most {count:,} {unit}"
+            key = "max_failures" if rule.max_failures else "max_broken"
+            raise policy.error(rule, key, f"{problem}{'s' * (count != 1)} can fail")

@@ -97,12 +97,16 @@ def evaluator_change(now: Criterion, before: Criterion | None) -> str | None:
     return f"{named} uses {changed}, which changed since the baseline, {stuck}"
 
 
-def require_enough(pairing: Pairing) -> None:
+def require_enough(candidate: SuiteRun, baseline: SuiteRun) -> None:
+    pairing = pair(candidate, baseline)
     total = len(pairing.paired) + len(pairing.only_candidate) + len(pairing.changed)
     if 2 * (usable := len(pairing.paired) - len(pairing.unanswered)) < total:
+        rewritten = _with_edited_test(candidate, baseline)
+        edited = [name for name in pairing.changed if name not in rewritten]
         causes = tallies(
             (pairing.only_candidate, "are not in it"),
-            (pairing.changed, "have another input or expected value"),
+            (edited, "have another input or expected value"),
+            (rewritten, "are judged by a test whose code was edited, if only to rename a variable"),
             (pairing.unanswered, "did not run in it, or their calls failed"),
         )
         raise ConfigError(
@@ -110,6 +114,18 @@ def require_enough(pairing: Pairing) -> None:
             f"the baseline: {' and '.join(causes)}. Save a new baseline with --oloproof-save",
             key="baseline",
         )
+
+
+def _with_edited_test(candidate: SuiteRun, baseline: SuiteRun) -> dict[str, Case]:
+    """A test that is its own case has a digest of its code as its expected value."""
+    theirs = {case.id: case.expected for case in baseline.cases}
+    return {
+        case.id: case
+        for case in candidate.cases
+        if isinstance(case.expected, dict)
+        and case.expected.keys() == {"test"}
+        and theirs.get(case.id, case.expected) != case.expected
+    }
 
 
 def _is_unchanged(ours: Case, theirs: Case) -> bool:

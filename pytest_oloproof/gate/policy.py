@@ -14,16 +14,25 @@ from pytest_oloproof.files.strict import StrictModel
 State = Literal["PASS", "FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
 Setback = Literal["FAIL", "INSUFFICIENT_EVIDENCE", "MANUAL_REVIEW"]
 Kind = Literal[
-    "interval_threshold", "observed_count", "non_inferiority", "superiority", "equivalence"
+    "interval_threshold",
+    "observed_count",
+    "observed_value",
+    "observed_regressions",
+    "non_inferiority",
+    "superiority",
+    "equivalence",
 ]
 
 _KEYS_OF_KIND: dict[Kind, set[str]] = {
     "interval_threshold": {"min", "max"},
     "observed_count": {"max_failures"},
-    "non_inferiority": {"margin", "direction"},
-    "superiority": {"direction"},
-    "equivalence": {"margin"},
+    "observed_value": {"min", "max"},
+    "observed_regressions": {"max_broken", "max_drop", "direction", "against"},
+    "non_inferiority": {"margin", "direction", "against"},
+    "superiority": {"direction", "against"},
+    "equivalence": {"margin", "against"},
 }
+_NUMBERS = "min", "max", "max_failures", "max_broken", "max_drop", "margin", "max_missing_fraction"
 _OLOPROOF_TOOL_KEYS = ("maximum_evaluator_bias", "minimum_simulated_user_realism")
 
 
@@ -40,10 +49,14 @@ class Rule(StrictModel):
     metric: str
     kind: Kind = "interval_threshold"
     suite: str | None = None
+    system: str | None = None
+    against: str | None = None  # another system of the run, in the place of a baseline
     scope: str | None = None
     min: float | None = None
     max: float | None = None
     max_failures: int | None = Field(default=None, ge=0)
+    max_broken: int | None = Field(default=None, ge=0)
+    max_drop: float | None = Field(default=None, ge=0)
     margin: float | None = Field(default=None, ge=0)
     direction: Literal["min", "max"] | None = None
     max_missing_fraction: float | None = Field(default=None, ge=0, le=1)
@@ -56,7 +69,7 @@ class Rule(StrictModel):
             raise ValueError("must be like `slice/metadata.lang=en`")
         return scope
 
-    @field_validator("min", "max", "max_failures", "margin", "max_missing_fraction", mode="before")
+    @field_validator(*_NUMBERS, mode="before")
     @classmethod
     def _is_not_a_bool(cls, number: Any) -> Any:
         if isinstance(number, bool):  # or `min: no` would be a floor of 0
@@ -71,16 +84,31 @@ class Rule(StrictModel):
         if strays := sorted(given - _KEYS_OF_KIND[self.kind]):
             fitting = " or ".join(kind for kind, keys in _KEYS_OF_KIND.items() if strays[0] in keys)
             raise ValueError(f"`{strays[0]}` needs `kind: {fitting}`")
-        if self.kind == "interval_threshold":
-            if len(given) != 1:
-                raise ValueError("give either `min` or `max`; for both, write two rules")
-        elif lacking := _KEYS_OF_KIND[self.kind] - given - {"direction"}:
-            raise ValueError(f"`kind: {self.kind}` needs `{lacking.pop()}`")
+        if self.kind == "interval_threshold" and len(given) != 1:
+            raise ValueError("give either `min` or `max`; for both, write two rules")
+        limits = [key for key in _NUMBERS if key in _KEYS_OF_KIND[self.kind]]
+        if limits and given.isdisjoint(limits):
+            raise ValueError(f"`kind: {self.kind}` needs `{'` or `'.join(limits)}`")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`, so nothing could pass")
+        if self.max_broken is not None and self.direction == "max":
+            raise ValueError("`max_broken` counts new misses, so it takes no `direction: max`")
+        if self.against is not None and self.against == self.system:
+            raise ValueError("`against` must name another system than `system` does")
         return self
 
     @property
     def compares(self) -> bool:
-        return self.kind not in ("interval_threshold", "observed_count")
+        return "against" in _KEYS_OF_KIND[self.kind]
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.compares and self.against is None
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether it speaks only of the cases in the suite, and so needs no interval."""
+        return self.kind.startswith("observed_")
 
     @property
     def wants_less(self) -> bool:
@@ -158,6 +186,11 @@ class Policy(StrictModel):
         if self.block_on is None:
             return state != "PASS" and state not in self.warn_on
         return state in self.block_on
+
+    def key_error(self, key: str, problem: str) -> ConfigError:
+        if self._document is None:
+            return ConfigError(problem, key=key)
+        return self._document.error((key,), problem)
 
     def error(self, rule: Rule, key: str, problem: str) -> ConfigError:
         if self._document is None:

@@ -1,4 +1,4 @@
-"""Deciding one rule: the guards first, then the interval or the count."""
+"""Deciding one rule: the guards first, then the interval or what was observed."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pytest_oloproof.gate.estimate import Estimate, estimate
 from pytest_oloproof.gate.metrics.rates import all_replicates
+from pytest_oloproof.gate.observed import Observation
 from pytest_oloproof.gate.policy import Policy, Rule, State
 from pytest_oloproof.stats import Interval
 
@@ -14,6 +15,7 @@ _ALWAYS_BLOCKING = {
     *("no_observations", "no_baseline", "missingness_exceeds_policy"),
 }
 _PENDING_REVIEW = "pending_review"
+_ROUNDING = 1e-12
 
 
 class Doubts(NamedTuple):
@@ -44,6 +46,7 @@ class Decision:
     reasons: tuple[str, ...]
     blocking: bool
     estimate: Estimate  # without a baseline, a comparison rule shows the run's own metric
+    observation: Observation | None = None  # under `observed_value` and `observed_regressions`
     at_earlier_look: bool = False
 
     @property
@@ -55,14 +58,24 @@ class Decision:
         return not _ALWAYS_BLOCKING.isdisjoint(self.reasons)
 
 
-def decide_rule(rule: Rule, found: Estimate, policy: Policy, doubts: Doubts) -> Decision:
+def decide_rule(
+    rule: Rule,
+    found: Estimate,
+    policy: Policy,
+    doubts: Doubts,
+    observation: Observation | None = None,
+) -> Decision:
     state, reasons = _guards(rule, found, policy, doubts)
     if not reasons:
-        counting = rule.kind == "observed_count"
-        state, reason = _by_count(rule, found) if counting else _by_interval(rule, found, policy)
+        if observation:
+            state, reason = _by_observation(rule, observation)
+        elif rule.kind == "observed_count":
+            state, reason = _by_count(rule, found)
+        else:
+            state, reason = _by_interval(rule, found, policy)
         reasons = [reason]
     blocking = policy.blocks(state) or not _ALWAYS_BLOCKING.isdisjoint(reasons)
-    return Decision(rule, state, tuple(reasons), blocking, found)
+    return Decision(rule, state, tuple(reasons), blocking, found, observation)
 
 
 def outcome(rule: Rule, interval: Interval) -> Outcome:
@@ -101,7 +114,7 @@ def failures(found: Estimate) -> tuple[int, int, int]:
 
 def _guards(rule: Rule, found: Estimate, policy: Policy, doubts: Doubts) -> tuple[State, list[str]]:
     interval, counts, limit = found.interval, found.counts, rule.max_missing_fraction
-    needs_interval = rule.kind != "observed_count"
+    needs_interval = not rule.is_observed
     approximate = needs_interval and interval.approximate
     tiers: list[tuple[State, dict[str, bool]]] = [
         (
@@ -113,7 +126,7 @@ def _guards(rule: Rule, found: Estimate, policy: Policy, doubts: Doubts) -> tupl
             {
                 "no_observations": not (counts.observed or counts.pending),
                 "no_baseline": rule.compares and found.baseline_values is None,
-                "missingness_exceeds_policy": needs_interval
+                "missingness_exceeds_policy": rule.kind != "observed_count"
                 and limit is not None
                 and counts.missing / max(counts.eligible, 1) > limit,
             },
@@ -163,6 +176,36 @@ def _by_count(rule: Rule, found: Estimate) -> Outcome:
     if failed + missing <= limit or failed + pending > limit:
         return Outcome("MANUAL_REVIEW", _PENDING_REVIEW)
     return Outcome("INSUFFICIENT_EVIDENCE", "missing_could_change_outcome")
+
+
+def _by_observation(rule: Rule, seen: Observation) -> Outcome:
+    least, most = _allowed_range(rule)
+    most_broken = math.inf if rule.max_broken is None else rule.max_broken
+    if len(seen.broken) > most_broken:
+        return Outcome("FAIL", "observed_broken_exceed_limit")
+    if seen.highest < least or seen.lowest > most:
+        words = "observed_drop_exceeds_limit" if rule.compares else "observed_value_outside_limits"
+        return Outcome("FAIL", words)
+    if seen.not_run:
+        return Outcome("INSUFFICIENT_EVIDENCE", "cases_not_run")
+    within = least <= seen.lowest and seen.highest <= most
+    if within and len(seen.broken) + len(seen.maybe_broken) <= most_broken:
+        return Outcome("PASS", f"{rule.kind}_within_limits")
+    if seen.pending:
+        return Outcome("MANUAL_REVIEW", _PENDING_REVIEW)
+    reason = "missing_could_change_outcome" if seen.missing else "value_undefined"
+    return Outcome("INSUFFICIENT_EVIDENCE", reason)
+
+
+def _allowed_range(rule: Rule) -> tuple[float, float]:
+    """With room for rounding, so that a drop of 2 cases in 40 is within 0.05."""
+    least, most = rule.min, rule.max
+    if rule.max_drop is not None:
+        least, most = (None, rule.max_drop) if rule.wants_less else (-rule.max_drop, None)
+    return (
+        -math.inf if least is None else least - _ROUNDING,
+        math.inf if most is None else most + _ROUNDING,
+    )
 
 
 def _by_interval(rule: Rule, found: Estimate, policy: Policy) -> Outcome:

@@ -13,6 +13,7 @@ from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.metrics.declared import SuiteMetrics
 from pytest_oloproof.gate.pairing import Pairing, counterpart
 from pytest_oloproof.gate.policy import Policy
+from pytest_oloproof.gate.ranking import Ranking, Rivals, rank
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.model.rating import Rating
 from pytest_oloproof.model.run import Run, SuiteRun
@@ -35,6 +36,7 @@ class Verdict:
     policy: Policy
     analyses: list[SuiteAnalysis]  # one for each of the run's suites, in their order
     decisions: list[Decision]
+    rivals: Rivals
     # How the rest of the pytest session ended, and why.
     session_exit_code: int = 0
     session_problem: str | None = None
@@ -76,6 +78,17 @@ class Verdict:
 
     def analysis_of(self, found: Estimate) -> SuiteAnalysis:
         return next(each for each in self.analyses if each.suite.key == found.suite_key)
+
+    def analysis_behind(self, decision: Decision) -> SuiteAnalysis:
+        """Under a rule with `against`, its baseline is that other system."""
+        if (rival := decision.rule.against) is None:
+            return self.analysis_of(decision.estimate)
+        return self.rivals.compare(decision.estimate.suite_key, rival, self.policy)
+
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        """One for each gated metric of each suite that has several systems."""
+        return rank(self.analyses, self.decisions, self.rivals, self.policy)
 
     @property
     def metrics(self) -> list[Estimate]:
@@ -123,7 +136,11 @@ def decide(
     analyses = {}
     for suite, metrics in suites:
         theirs = counterpart(suite, run.suites, baseline)
-        gated = [each.metric for each in bound if each.suite is suite]
+        gated = [each.metric for each in bound if each.involves(suite)]
         analyses[suite.key] = SuiteAnalysis(suite, theirs, metrics, gated, policy, ratings)
-    decisions = [analyses[suite.key].decide(rule, metric) for rule, suite, metric in bound]
-    return Verdict(run, baseline, policy, list(analyses.values()), decisions)
+    rivals, decisions = Rivals(suites, ratings), []
+    for rule, suite, metric in bound:
+        rival = rule.against
+        analysis = rivals.compare(suite.key, rival, policy) if rival else analyses[suite.key]
+        decisions.append(analysis.decide(rule, metric))
+    return Verdict(run, baseline, policy, list(analyses.values()), decisions, rivals)

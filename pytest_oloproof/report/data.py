@@ -7,11 +7,13 @@ from pytest_oloproof.gate.agreement import Agreement
 from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.metrics.base import Confusion
+from pytest_oloproof.gate.ranking import Standing
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.values import plain
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
+from pytest_oloproof.report.reasons import explain
 from pytest_oloproof.report.usage import cache_counts
 
 FORMAT = 1
@@ -30,6 +32,7 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
         "metrics": [_estimate(each) for each in verdict.metrics],
         "differences": [_estimate(each) for each in verdict.differences],
         "slices": [_estimate(each) for each in verdict.slices],
+        "ranking": [_standing(each) for ranking in verdict.rankings for each in ranking.standings],
         "pairings": [asdict(each) | {"paired": len(each.paired)} for each in verdict.pairings],
         "flips": [
             _owner(analysis) | flips._asdict()
@@ -99,13 +102,30 @@ def _decision(decision: Decision, verdict: Verdict) -> dict[str, Any]:
         "rule": decision.rule.id,
         "suite": found.suite,
         "system": found.system,
+        "against": decision.rule.against,
         "metric": decision.rule.metric,
         "state": decision.state,
         "reasons": list(decision.reasons),
         "blocking": decision.blocking,
         "requires": numbers.requirement(decision.rule, found),
         "evidence": _estimate(found),
+        "broken": decision.observation.broken if decision.observation else [],
+        "explanation": explain(decision),
         "advice": advice(decision, verdict) or None,
+    }
+
+
+def _standing(standing: Standing) -> dict[str, Any]:
+    found = standing.estimate
+    return {
+        "suite": found.suite,
+        "metric": found.metric.name,
+        "system": found.system,
+        "estimate": found.interval.estimate,
+        "could_be_best": standing.could_be_best,
+        "difference": standing.difference and _estimate(standing.difference),
+        "cost_usd": standing.cost_usd,
+        "latency_ms": standing.latency_ms,
     }
 
 

@@ -8,6 +8,7 @@ from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice
+from pytest_oloproof.report.reasons import explain
 
 
 def append_rules(path: Path, verdict: Verdict) -> None:
@@ -19,8 +20,9 @@ def append_rules(path: Path, verdict: Verdict) -> None:
         found = decision.estimate
         case = _case(suite, f"oloproof.{found.suite}", numbers.decision_title(decision))
         evidence = (
-            f"{found.metric.name} {numbers.figure_and_bounds(found)}; "
-            f"needs {numbers.requirement(decision.rule, found)}. {advice(decision, verdict)}"
+            f"{found.metric.name} {numbers.finding(decision)}; "
+            f"needs {numbers.requirement(decision.rule, found)}. "
+            f"{explain(decision)} {advice(decision, verdict)}"
         )
         message = f"{decision.state}: {', '.join(decision.reasons)}"
         if decision.state == "PASS":

@@ -1,22 +1,40 @@
 """The report for a pull request or a CI job summary."""
 
+import json
+import os
 import re
+import string
 from collections.abc import Iterator, Sequence
 
 from pytest_oloproof.errors import listing
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.model.run import Result
 from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
+from pytest_oloproof.report.changes import BrokenCase, find_broken_cases, flip_words
+from pytest_oloproof.report.leaderboard import caption, leaderboards
+from pytest_oloproof.report.reasons import explain
 from pytest_oloproof.report.usage import usage_lines
 
 _MARKS = {"PASS": "✅", "FAIL": "❌", "INSUFFICIENT_EVIDENCE": "❔", "MANUAL_REVIEW": "👀"}
-_MOST_ROWS = 200  # GitHub refuses a job summary over 1 MiB
+_MOST_BYTES = 60_000  # GitHub refuses a comment of over 65,536 characters
+_MOST_ROWS = 200
+_MOST_CASES = 20
+_EXCERPT = 400  # characters of one input or output
+_CUT = "The rest does not fit in a comment. The HTML and JSON reports have it all."
+# A cut between two of these could leave part of a credential, which redaction would not know.
+_TOKEN_CHARACTERS = string.ascii_letters + string.digits + "_+/=.~%-"
 
 
 def markdown_report(verdict: Verdict) -> str:
-    return "\n\n".join(filter(None, _blocks(verdict))) + "\n"
+    body = "\n\n".join(filter(None, _blocks(verdict)))
+    if len(encoded := body.encode()) > _MOST_BYTES:
+        whole_lines = encoded[:_MOST_BYTES].rpartition(b"\n")[0]
+        body = f"{whole_lines.decode().rstrip()}\n\n{_CUT}"
+    usage = (_text(part) for line in usage_lines(verdict.run) for part in line.split(" · "))
+    return f"{body}\n\n{' · '.join([f'Run {_code(verdict.run.id)}', *usage])}\n"
 
 
 def _blocks(verdict: Verdict) -> Iterator[str | None]:
@@ -24,12 +42,12 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
     yield f"## {gate if verdict.policy.rules else 'Results'}"
     yield from (f"> {_text(problem)}" for problem in problems(verdict))
     yield _table(
-        ["Rule", "Metric", "Interval", "Needs", "State", "Reason"],
+        ["Rule", "Metric", "Found", "Needs", "State", "Reason"],
         [
             [
                 _code(numbers.decision_title(each)),
                 _name(each.estimate, verdict),
-                numbers.figure_and_bounds(each.estimate),
+                numbers.finding(each),
                 numbers.requirement(each.rule, each.estimate),
                 f"{_MARKS[each.state]} {each.state}",
                 ", ".join(map(_code, each.reasons)),
@@ -39,9 +57,20 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
     )
     undecided = (each for each in verdict.decisions if each.state != "PASS")
     yield "\n".join(
-        f"- {_code(numbers.decision_title(each))}: {_text(advice(each, verdict))}"
+        f"- {_code(numbers.decision_title(each))}: "
+        + _text(f"{explain(each)} {advice(each, verdict)}")
         for each in undecided
     )
+    if broken := find_broken_cases(verdict):
+        yield f"### Cases that got worse ({len(broken):,})"
+        yield "\n".join(line for each in broken[:_MOST_CASES] for line in _case(each, verdict))
+        if len(broken) > _MOST_CASES:
+            yield f"{len(broken) - _MOST_CASES:,} more are in the HTML report."
+    for board in leaderboards(verdict):
+        yield f"### {_text(board.title)}"
+        rows = [[_code(str(system)), *map(str, cells)] for system, *cells in board.rows]
+        yield _table(board.columns, rows)
+    yield caption(verdict) if verdict.rankings else None
     shown = [found for analysis in verdict.analyses for found in analysis.main_estimates]
     slices = [
         part
@@ -65,7 +94,9 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
         yield "\n".join(
             f"- {owner}{_code(name)}: {len(ids):,} {word}: {listing(map(_code, ids), most=20)}"
             for name, flips in analysis.flips.items()
-            for word, ids in (("broken", flips.broken), ("fixed", flips.fixed))
+            for word, ids in zip(
+                flip_words(analysis, name), (flips.fixed, flips.broken), strict=True
+            )
             if ids
         )
         for table in analysis.report_tables:
@@ -73,8 +104,44 @@ def _blocks(verdict: Verdict) -> Iterator[str | None]:
             cells = [[_text(numbers.cell_text(cell)) for cell in row] for row in table.rows]
             yield _table(list(map(_text, table.columns)), cells)
     yield from map(_text, remarks(verdict))
-    usage = (_text(part) for line in usage_lines(verdict.run) for part in line.split(" · "))
-    yield " · ".join([f"Run {_code(verdict.run.id)}", *usage])
+
+
+def _case(broken: BrokenCase, verdict: Verdict) -> Iterator[str]:
+    analysis, case, criteria, rival, before, now = broken
+    owner = f" of {_code(analysis.suite.title)}" if len(verdict.analyses) > 1 else ""
+    edited = (
+        ", which was edited," if analysis.pairing and case.id in analysis.pairing.changed else ""
+    )
+    yield f"- {_code(case.id)}{owner}{edited} on {', '.join(map(_code, criteria))}"
+    old, new = _output(before), _output(now)
+    # Long outputs are shown from shortly before the place where they part.
+    common = len(os.path.commonprefix([old, new]))
+    start = common - _EXCERPT // 4 if old != new and common > _EXCERPT * 3 // 4 else 0
+    judgments = now.judgments if now else {}
+    parts = [
+        ("Input", _excerpt(_as_line(case.input))),
+        (f"With {_code(rival)}" if rival else "Before", _excerpt(old, start)),
+        ("Now", _excerpt(new, start)),
+        *(("Why", _excerpt(judgments[name].explanation)) for name in criteria if name in judgments),
+    ]
+    yield from (f"  - {label}: {_code(text)}" for label, text in parts if text)
+
+
+def _output(result: Result | None) -> str:
+    if result and result.execution.error is not None:
+        return f"The call failed: {result.execution.error}"
+    return _as_line(result and result.execution.output)
+
+
+def _as_line(value: object) -> str:
+    return "" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _excerpt(text: str, start: int = 0) -> str:
+    shown = text[start : start + _EXCERPT]
+    if start + _EXCERPT < len(text):
+        shown = shown.rstrip(_TOKEN_CHARACTERS) + "…"
+    return "…" + shown.lstrip(_TOKEN_CHARACTERS) if start else shown
 
 
 def _row(found: Estimate, verdict: Verdict) -> list[str]:

@@ -2,7 +2,7 @@
 
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.policy import Rule
-from pytest_oloproof.gate.rules import Decision
+from pytest_oloproof.gate.rules import Decision, failures
 from pytest_oloproof.gate.scale import Scale as Scale
 
 
@@ -55,7 +55,25 @@ def method_text(found: Estimate) -> str:
 def decision_title(decision: Decision) -> str:
     """The rule's id, and its system where the run holds several."""
     system = decision.estimate.system
-    return decision.rule.id if system is None else f"{decision.rule.id} [{system}]"
+    against = f" against {decision.rule.against}" if decision.rule.against else ""
+    return decision.rule.id if system is None else f"{decision.rule.id} [{system}{against}]"
+
+
+def finding(decision: Decision) -> str:
+    """What the rule was decided on: an interval, or what the suite's own cases showed."""
+    rule, found, seen = decision.rule, decision.estimate, decision.observation
+    if rule.kind == "observed_count":
+        failed, missing, pending = failures(found)
+        waiting = f", {pending:,} pending" if pending else ""
+        return f"{failed:,} failed{waiting} and {missing:,} missing"
+    if seen is None or "no_baseline" in decision.reasons:
+        return figure_and_bounds(found)
+    parts = [] if rule.max_broken is None else [f"{len(seen.broken):,} broken"]
+    if thresholds(rule):
+        parts.append(found.scale.figure(found.interval.estimate))
+    unknown = (seen.missing, "missing"), (seen.pending, "pending")
+    parts += [f"{count:,} {word}" for count, word in unknown if count]
+    return f"{', '.join(parts)} on these cases"
 
 
 def cell_text(cell: str | float | None) -> str:
@@ -69,7 +87,9 @@ def thresholds(rule: Rule) -> list[float]:
     """Where the rule draws its lines, on the metric's own scale."""
     if not rule.compares:
         return [each for each in (rule.min, rule.max) if each is not None]
-    margin = rule.margin or 0.0
+    if rule.kind == "observed_regressions" and rule.max_drop is None:
+        return []
+    margin = rule.margin or rule.max_drop or 0.0
     if rule.kind == "equivalence":
         return [0.0 - margin, margin]
     return [margin if rule.direction == "max" else 0.0 - margin]
@@ -83,6 +103,13 @@ def requirement(rule: Rule, found: Estimate) -> str:
     scale = found.scale
     if rule.compares and not scale.signed:
         return "a baseline"
+    limits = [] if rule.max_broken is None else [f"at most {rule.max_broken:,} broken"]
+    if thresholds(rule):
+        limits.append(_describe_thresholds(rule, scale))
+    return " and ".join(limits)
+
+
+def _describe_thresholds(rule: Rule, scale: Scale) -> str:
     first, *others = (
         f"{line * scale.factor:{'+' if scale.signed and line else ''},.6g}{scale.unit}"
         for line in thresholds(rule)

@@ -8,13 +8,17 @@ from pathlib import Path
 from pytest_oloproof.errors import listing, shown_path
 from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.metrics.base import ReportTable
 from pytest_oloproof.gate.policy import Rule, State
-from pytest_oloproof.gate.rules import Decision, failures, outcome
+from pytest_oloproof.gate.rules import Decision, outcome
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.values import printable
 from pytest_oloproof.report import numbers
 from pytest_oloproof.report.advice import advice, problems, remarks
+from pytest_oloproof.report.changes import flip_words
+from pytest_oloproof.report.leaderboard import caption, leaderboards
 from pytest_oloproof.report.lines import WIDTH, Line, Style, wrapped
+from pytest_oloproof.report.reasons import explain
 from pytest_oloproof.report.usage import usage_lines
 from pytest_oloproof.store.location import nearest_project
 
@@ -49,6 +53,10 @@ def _summary(verdict: Verdict, folder: Path) -> Iterator[Line]:
         if len(verdict.analyses) > 1:
             yield Line(analysis.suite.title, "bold")
         yield from _metrics(analysis, has_rules=bool(policy.rules))
+    for board in leaderboards(verdict):
+        yield Line()
+        yield from _table(board)
+    yield from wrapped(caption(verdict) if verdict.rankings else "")
     yield Line()
     for remark in remarks(verdict):
         yield from wrapped(remark)
@@ -67,16 +75,30 @@ def _rule(decision: Decision, verdict: Verdict) -> Iterator[Line]:
     )
     yield from wrapped(f"also {', '.join(others)}" if others else "", "  ", style)
     needs = f"needs {numbers.requirement(rule, found)}"
-    if rule.kind == "observed_count":
-        failed, missing, pending = failures(found)
-        waiting = f", {pending:,} pending" if pending else ""
-        yield Line(f"  {failed:,} failed{waiting} and {missing:,} missing; {needs}")
-    elif found.interval.estimate is not None and "no_baseline" not in decision.reasons:
+    has_evidence = "no_baseline" not in decision.reasons
+    if has_evidence and rule.is_observed:
+        yield from wrapped(f"{numbers.finding(decision)}; {needs}", "  ")
+    elif has_evidence and found.interval.estimate is not None:
         yield Line(f"  {_draw_interval(found, rule)}  | {needs}")
-    # The list of metrics below shows neither a rule's slice nor an earlier look.
-    if where := [*filter(None, [rule.scope, "at an earlier look" * decision.at_earlier_look])]:
+    if decision.observation and decision.observation.broken:
+        yield from wrapped(f"broken: {listing(decision.observation.broken, most=10)}", "  ")
+    # The list of metrics below shows no rule's slice, rival or earlier look.
+    rival = rule.against and f"against {rule.against}"
+    if where := [
+        *filter(None, [rule.scope, rival, "at an earlier look" * decision.at_earlier_look])
+    ]:
         yield from _estimate(" ".join(where), found, [], indent="  ")
-    yield from wrapped(advice(decision, verdict), indent="  ")
+    if decision.state != "PASS":
+        yield from wrapped(explain(decision), indent="  ")
+        yield from wrapped(advice(decision, verdict), indent="  ")
+
+
+def _table(table: ReportTable) -> Iterator[Line]:
+    rows = [[printable(str(cell)) for cell in row] for row in (table.columns, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield Line(table.title, "bold")
+    for row in rows:
+        yield Line("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _draw_interval(found: Estimate, rule: Rule) -> str:
@@ -108,7 +130,7 @@ def _metrics(analysis: SuiteAnalysis, *, has_rules: bool) -> Iterator[Line]:
             method = numbers.method_text(difference)
             yield from _estimate("against the baseline", difference, [method], indent="  ")
         if flipped := analysis.flips.get(name):
-            words = ("fixed", "broken") if found.metric.is_pass_fail else ("higher", "lower")
+            words = flip_words(analysis, name)
             for word, ids in zip(words, (flipped.fixed, flipped.broken), strict=True):
                 yield from wrapped(f"{len(ids):,} {word}: {listing(ids)}" if ids else "", "  ")
         if gated or not has_rules:

@@ -133,8 +133,13 @@ class EarlyStopping:
         decisions = verdict.decisions
         self._doomed |= any(each.blocking and each.state == "FAIL" for each in decisions)
         undecided = [] if self._doomed else [each for each in decisions if not each.decided]
-        contenders = {key for key in self._horizon if key[1] is not None}
-        return {each.estimate.suite_key for each in undecided} | contenders
+        needed = {each.estimate.suite_key for each in undecided}
+        needed |= {(each.estimate.suite, each.rule.against) for each in undecided}
+        for ranking in verdict.rankings:
+            contenders = [each for each in ranking.standings if each.could_be_best]
+            if len(contenders) > 1:
+                needed |= {each.estimate.suite_key for each in contenders}
+        return needed
 
     def _so_far(self, suite: SuiteRun) -> SuiteRun:
         """The suite at its latest look, or with no results while some of those are to come."""

@@ -1,0 +1,39 @@
+"""The rankings as tables of text, which every report shows alike."""
+
+from pytest_oloproof.gate.metrics.base import ReportTable
+from pytest_oloproof.gate.ranking import Ranking, Standing
+from pytest_oloproof.gate.verdict import Verdict
+from pytest_oloproof.report import numbers
+
+
+def leaderboards(verdict: Verdict) -> list[ReportTable]:
+    return [_tabulate(ranking) for ranking in verdict.rankings]
+
+
+def caption(verdict: Verdict) -> str:
+    return (
+        f"The differences, and who could be the best, all hold together at "
+        f"{verdict.policy.confidence_level * 100:g}% confidence. Cost is the mean of a call, and "
+        "latency the median."
+    )
+
+
+def _tabulate(ranking: Ranking) -> ReportTable:
+    """A column that no system has a value for is left out."""
+    rows = [_cells(each) for each in ranking.standings]
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    order = ", lowest first" if ranking.lower_is_better else ""
+    title = f"Leaderboard of {ranking.suite}: {ranking.metric.name}{order}"
+    return ReportTable(title, columns, [[row[name] for name in columns] for row in rows])
+
+
+def _cells(standing: Standing) -> dict[str, str]:
+    found, difference, could_be_best, cost, latency = standing
+    return {
+        "System": found.system or "",
+        "Value": found.scale.figure(found.interval.estimate),
+        "From the leader": numbers.figure_and_bounds(difference) if difference else "",
+        "Best?": "could be" if could_be_best else "no",
+        "Cost": "" if cost is None else f"{cost:.3g} USD",
+        "Latency": "" if latency is None else f"{latency:,.0f} ms",
+    }
