@@ -3,7 +3,7 @@
     python benchmarks/stopping.py [--runs 1000] [--real 3]
 
 Each simulated run is a fresh suite of 2,000 pass/fail cases under a floor of 0.80, stopped by the
-plugin's own EarlyStop and decided by its gate. `--real` also runs pytest on a system that counts
+plugin's own EarlyStopping and decided by its gate. `--real` also runs pytest on a system that counts
 its calls. Exits with 1 if a target is missed.
 """
 
@@ -24,7 +24,7 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.judgment import PASSED, Judgment
 from pytest_oloproof.model.run import Execution, Result, Run, SuiteRun
-from pytest_oloproof.running.stopping import EarlyStop, with_looks
+from pytest_oloproof.running.stopping import EarlyStopping, with_looks
 
 CASES, FLOOR = 2000, 0.80
 MOST_CALLS = {0.95: 100, 0.90: 220}
@@ -43,14 +43,14 @@ def simulated(plan: SuiteRun, policy: Policy, rate: float, draw: random.Random) 
     def verdict(suites: list[SuiteRun]) -> Verdict:
         return decide(Run("", "", "", None, "finished", tuple(suites)), policy, None, {})
 
-    stop, results = EarlyStop({plan.name: plan}, lambda so_far: verdict(so_far).decisions), []
+    stop, results = EarlyStopping({plan.key: plan}, verdict), []
     for case_id in plan.order:
-        if not stop.admits(plan.name, case_id):
+        if not stop.admits(plan.key, case_id):
             break
         judgment = PASSED if draw.random() < rate else Judgment(False)
         results.append(Result(case_id, 0, Execution(), {"right": judgment}))
-        stop.heard(plan.name, results[-1])
-    ended = replace(plan, results=tuple(results), stopped_after=stop.stopped_after.get(plan.name))
+        stop.heard(plan.key, results[-1])
+    ended = replace(plan, results=tuple(results), stopped_after=stop.stopped_after.get(plan.key))
     return len(results), verdict([ended]).exit_code == 0
 
 

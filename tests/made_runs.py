@@ -15,6 +15,7 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.judgment import PASSED, Judgment
 from pytest_oloproof.model.run import Execution, Result, Run, SuiteRun
 from pytest_oloproof.report import terminal
+from pytest_oloproof.running.stopping import EarlyStopping, with_looks
 
 JUDGMENTS = {
     "p": PASSED,
@@ -75,6 +76,27 @@ def verdict(candidate, *rules, baseline=None, **keys):
         baseline = baseline if isinstance(baseline, Run) else run(baseline, name="run_old")
         baseline = align_baseline(baseline, candidate.suites, policy, Path())
     return decide(candidate, policy, baseline, {})
+
+
+def stopped(wholes, *rules, seed="", **keys):
+    """The verdict of a run that may stop, on suites whose every result is known beforehand."""
+    wholes = [suite(wholes)] if isinstance(wholes, str) else wholes
+    plans = {each.key: with_looks(replace(each, results=()), seed) for each in wholes}
+    stop = EarlyStopping(plans, lambda so_far: verdict(run(*so_far), *rules, **keys))
+    names = list(dict.fromkeys(each.name for each in wholes))
+    place = {(key, name): at for key, plan in plans.items() for at, name in enumerate(plan.order)}
+    queue = [(whole.key, result) for whole in wholes for result in whole.results]
+    queue.sort(key=lambda each: (names.index(each[0][0]), place[each[0], each[1].case_id]))
+    heard = {key: [] for key in plans}
+    for key, result in queue:
+        if stop.admits(key, result.case_id):
+            stop.heard(key, result)
+            heard[key].append(result)
+    ended = (
+        replace(plan, results=tuple(heard[key]), stopped_after=stop.stopped_after.get(key))
+        for key, plan in plans.items()
+    )
+    return verdict(run(*ended), *rules, **keys)
 
 
 def ruling(candidate, rule, **keys):

@@ -108,6 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     word = review.add_mutually_exclusive_group()
     word.add_argument("--good", action="store_true")
     word.add_argument("--bad", action="store_true")
+    word.add_argument("--score", type=float, metavar="N", help="rate it with a score")
     word.add_argument("--accept-output", action="store_true", help="make it the ground truth")
     word.add_argument("--undo", action="store_true", help="take the rating back")
     word.add_argument("--import", dest="labels", metavar="FILE", help="people's labels, by case id")
@@ -116,7 +117,9 @@ def _parser() -> argparse.ArgumentParser:
     review.add_argument("--by", metavar="NAME", help="default: your git user name")
     review.add_argument("--criterion", metavar="NAME")
     review.add_argument("--replicate", type=_count, metavar="N")
-    review.add_argument("--sample", type=_count, metavar="N", help="measure a judge on N cases")
+    review.add_argument(
+        "--sample", type=_count, metavar="N", help="rate N random cases, to correct a model judge"
+    )
     review.add_argument("--column", metavar="NAME", help="the column of imported labels")
     for each in (inspect, review):
         each.add_argument("--suite", metavar="NAME", help="where two suites have the case")

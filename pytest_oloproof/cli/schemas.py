@@ -36,6 +36,7 @@ def _suite(registry: Registry) -> dict[str, Any]:
     # The short forms, which validators expand before the models see them.
     short: dict[str, Any] = {
         "dataset": {"type": "string"},
+        "user": {"type": "string"},
         "concurrency": {"type": "integer"},
         "pricing": {"$ref": "#/$defs/Price"},
     }
@@ -46,11 +47,13 @@ def _suite(registry: Registry) -> dict[str, Any]:
         options = take(cls)
         forms = [options["properties"][cls.shorthand]] if cls.shorthand else []
         system["properties"][name] = {"anyOf": [*forms, options, {"type": "null"}]}
-    keys["system"] = system | {
+    shared["$defs"]["System"] = system | {
         "additionalProperties": True,
         "if": {"anyOf": [{"required": [name]} for name in registry.systems]},
         "then": {"propertyNames": {"enum": list(system["properties"])}},
     }
+    keys["system"] = {"$ref": "#/$defs/System"}
+    keys["systems"] = {"type": "array", "items": keys["system"], "minItems": 1}
     return {**whole, **shared}
 
 

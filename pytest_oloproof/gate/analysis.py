@@ -13,6 +13,7 @@ from pytest_oloproof.gate.correction import RatedSuite, Side, read_metric
 from pytest_oloproof.gate.estimate import Estimate, estimate, estimate_corrected
 from pytest_oloproof.gate.metrics.base import Confusion, Metric, ReportTable
 from pytest_oloproof.gate.metrics.declared import SuiteMetrics, Unavailable
+from pytest_oloproof.gate.observed import observe
 from pytest_oloproof.gate.pairing import pair, why_incomparable, without_failed_calls
 from pytest_oloproof.gate.policy import Policy, Rule
 from pytest_oloproof.gate.rules import Decision, Doubts, decide_rule
@@ -162,7 +163,7 @@ class SuiteAnalysis:
 
     def decide(self, rule: Rule, metric: Metric) -> Decision:
         """At the first look that decides it, or else at the last."""
-        observed = rule.kind.startswith("observed_")
+        observed = rule.is_observed
         doubts = Doubts(
             unavailable=isinstance(metric, Unavailable),
             out_of_range=self.score_out_of_range(rule, metric) is not None,
@@ -174,8 +175,9 @@ class SuiteAnalysis:
             )
             unchecked = not observed and found.basis == "judge"
             not_validated = unchecked or bool(self.doubted_judges(rule, found))
+            seen = observe(rule, found, self.table, self.baseline, view.rows, self._policy)
             return decide_rule(
-                rule, found, self._policy, doubts._replace(not_validated=not_validated)
+                rule, found, self._policy, doubts._replace(not_validated=not_validated), seen
             )
 
         *earlier, last = [self.everything] if observed else self.views
@@ -188,7 +190,7 @@ class SuiteAnalysis:
     def doubted_judges(self, rule: Rule, found: Estimate) -> list[Agreement]:
         """The judges that have not shown the agreement with people that this rule asks for."""
         is_set = self._policy.minimum_evaluator_agreement is not None
-        if found.basis in (None, "people") or not (is_set or rule.kind.startswith("observed_")):
+        if found.basis in (None, "people") or not (is_set or rule.is_observed):
             return []
         sides = self.sides(
             found.metric, found.scope, self.views[-1], against_baseline=rule.compares

@@ -1,13 +1,12 @@
 """What the suite's own cases show, for the rules that claim nothing about any others."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_oloproof.gate.estimate import Estimate, estimate
+from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.metrics.base import Metric
 from pytest_oloproof.gate.policy import Policy, Rule
 from pytest_oloproof.gate.table import OBSERVED, Column, Rows, Table
@@ -74,23 +73,21 @@ def _row_names(metric: Metric, table: Table, ids: list[str]) -> list[str]:
 
 
 def _find_extremes(found: Estimate, policy: Policy) -> tuple[float, float]:
-    """The estimate with every unknown value at its lowest, and at its highest."""
+    """The least and the most that the estimate can be, once every unknown value is known."""
     ours, theirs, value = found.values, found.baseline_values, found.interval.estimate
     if not any((side.status > OBSERVED).any() for side in (ours, theirs) if side):
         return (-math.inf, math.inf) if value is None else (value, value)
-    least, most = found.metric.value_range
-    if math.isinf(most - least) or ours.observations is not None:
-        return -math.inf, math.inf
+    # No method changes an estimate, and the default one fits any cases.
+    policy = policy.model_copy(update={"cluster_method": "dirichlet"})
 
-    def value_at(our_end: float, their_end: float, otherwise: float) -> float:
-        sides = _fill(ours, our_end), theirs and _fill(theirs, their_end)
-        then = estimate(found.suite_key, found.metric, *sides, policy, confidence=found.confidence)
-        return otherwise if then.interval.estimate is None else then.interval.estimate
+    def extremes(column: Column) -> tuple[float, float]:
+        least, most = found.metric.extremes(column, policy)
+        return (-math.inf, math.inf) if least is None or most is None else (least, most)
 
-    return value_at(least, most, -math.inf), value_at(most, least, math.inf)
-
-
-def _fill(column: Column, value: float) -> Column:
-    unknown = column.status > OBSERVED
-    status = np.where(unknown, OBSERVED, column.status).astype(np.int8)
-    return replace(column, numbers=np.where(unknown, value, column.numbers), status=status)
+    if theirs is None:
+        return extremes(ours)
+    if found.metric.is_paired:  # a case that one side excludes counts on neither
+        counts = [(side.status >= OBSERVED).any(axis=1, keepdims=True) for side in (ours, theirs)]
+        ours, theirs = ours.only(counts[1]), theirs.only(counts[0])
+    (our_least, our_most), (their_least, their_most) = extremes(ours), extremes(theirs)
+    return our_least - their_most, our_most - their_least

@@ -66,6 +66,8 @@ def without_failed_calls(baseline: SuiteRun) -> SuiteRun:
 
 def why_incomparable(metric: Metric, candidate: SuiteRun, baseline: SuiteRun) -> str | None:
     """None where the metric means the same in both runs."""
+    if candidate.simulated_user != baseline.simulated_user:
+        return "the simulated user has changed since the baseline"
     changes = (evaluator_change(each, baseline.criterion(each.name)) for each in metric.criteria)
     if change := next(filter(None, changes), None):
         return change

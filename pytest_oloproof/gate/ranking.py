@@ -119,9 +119,10 @@ def _rank(
     entrants = sorted(entrants, key=merit, reverse=True)
     beaten: set[Estimate] = set()
     for ahead, behind in combinations((each.estimate for each in entrants), 2):
-        if not {ahead, behind} <= beaten:
-            if side := sign * _sign_of_difference(compare(behind, ahead), behind.metric):
-                beaten.add(ahead if side > 0 else behind)
+        if {ahead, behind} <= beaten:
+            continue
+        if side := sign * _sign_of_difference(compare(behind, ahead), behind.metric):
+            beaten.add(ahead if side > 0 else behind)
     entrants.sort(key=lambda each: each.estimate in beaten)
     leader, standings = entrants[0].estimate, []
     for analysis, found in entrants:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pytest_oloproof.errors import listing, tallies
 from pytest_oloproof.gate.agreement import Agreement
 from pytest_oloproof.gate.analysis import SuiteAnalysis
-from pytest_oloproof.gate.estimate import Estimate
+from pytest_oloproof.gate.metrics.rates import flaky_cases
 from pytest_oloproof.gate.pairing import Pairing
 from pytest_oloproof.gate.rules import Decision, failures
 from pytest_oloproof.gate.sample_size import SampleSize, needed_sample_size
@@ -14,10 +14,12 @@ from pytest_oloproof.gate.scale import Scale
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import SuiteRun
 from pytest_oloproof.report import judges
+from pytest_oloproof.report.changes import has_same_outputs
 from pytest_oloproof.report.phrases import command_text, count_of
 
 UNSAVED = "merged.json"  # what commands call shards that were merged in memory alone
 
+_SMALL_SUITE = 200  # cases or groups
 _BY_REASON = {
     "metric_unavailable": "The class of this metric is not loaded here. Only pytest loads a "
     "conftest.py, so decide the rule there, or move the class to an installed plugin.",
@@ -26,9 +28,7 @@ _BY_REASON = {
     "policy_requires_review": "The policy leaves this rule to a person.",
     "unsupported_dependence_structure": "The policy's method cannot model these cases; "
     "remove `cluster_method` or `difference_method` to use the default.",
-    "approximate_method_not_permitted": "Set `cluster_weighting: group` in the policy for an "
-    "exact interval in which each group counts once, or else accept an approximate one with "
-    "`allow_approximate_methods: true`.",
+    "value_undefined": "Add cases on which it is defined, or remove the rule.",
 }
 # What to say where a criterion fails on every case, by the commonest fault of its judgments.
 _BY_FAULT = {
@@ -45,11 +45,17 @@ def advice(decision: Decision, verdict: Verdict) -> str:
     if decision.state == "PASS":
         return ""
     rule, found, reason = decision.rule, decision.estimate, decision.reasons[0]
-    analysis = verdict.analysis_of(found)
+    analysis = verdict.analysis_behind(decision)
     if decision.state == "FAIL":
         return _after_failing(decision, verdict)
     if reason in _BY_REASON:
         return _BY_REASON[reason]
+    if reason == "approximate_method_not_permitted":
+        largest = max(map(len, analysis.suite.units().values()))
+        return (
+            "Add one line to the policy: `cluster_weighting: group` counts each group once, and "
+            f"`max_group_size: {largest}` counts each case once, if no group can ever be larger."
+        )
     if reason == "score_out_of_range":
         stray = analysis.score_out_of_range(rule, found.metric)
         return f"The interval rests on the declared range, so fix that or the evaluator. {stray}."
@@ -58,13 +64,16 @@ def advice(decision: Decision, verdict: Verdict) -> str:
     if len(analysis.unanswered()):
         return "Run every case: those that did not run count as missing."
     if reason == "pending_review":
-        waiting = count_of(found.counts.pending, "answer")
-        if not found.values.counts().pending:
+        seen = decision.observation
+        waiting = count_of(seen.pending if seen else found.counts.pending, "answer")
+        if rule.needs_baseline and not found.values.counts().pending:
             return f"Review the baseline: it has {waiting} that a person must rate."
         return f"Rate the {waiting} that a person must judge: {command_text(verdict, 'review')}."
     if analysis.suite.stopped_after is not None and reason != "missingness_exceeds_policy":
         return "The run stopped early, before this rule was decided; run again to decide it."
-    lost = _about_missing(found, verdict)
+    lost = _about_missing(decision, verdict)
+    if rule.is_observed and reason != "no_observations":
+        return lost or "Run every case here and in the baseline: one side lacks some values."
     if reason == "missingness_unbounded":
         return f"{lost} Or say how many may be left out, with `max_missing_fraction` on the rule."
     if found.metric.is_pass_fail and (rule.min == 1 or rule.max == 0):
@@ -75,12 +84,31 @@ def advice(decision: Decision, verdict: Verdict) -> str:
         outlook = (
             judges.outlook_text(ahead, decision, verdict) if is_corrected else outlook_text(ahead)
         )
-        return " ".join(filter(None, [outlook, copies, lost]))
+        unpaired = _about_unpaired(analysis) if rule.needs_baseline else ""
+        instead = _suggest_observed(decision) if ahead.have < _SMALL_SUITE else ""
+        return " ".join(filter(None, [unpaired or outlook, copies, lost, instead]))
     if reason == "interval_unavailable" and found.interval.method == "none":
-        return f"`{found.metric.name}` has no interval on these cases. {lost}".strip()
+        instead = _suggest_observed(decision)
+        return f"`{found.metric.name}` has no interval on these cases. {instead} {lost}".strip()
     if reason == "no_observations" and not lost:
         return "No case counts towards this metric; add some, or remove the rule."
     return lost or "Add more cases."
+
+
+def _about_unpaired(analysis: SuiteAnalysis) -> str:
+    """More cases do not help a comparison until the baseline has them too."""
+    pairing = analysis.pairing
+    if not pairing or not (count := len(pairing.only_candidate) + len(pairing.changed)):
+        return ""
+    return (
+        f"The comparison leaves out {count_of(count, 'new or edited case')}. Save a new baseline "
+        "from the old system on today's cases, with `--oloproof-save FILE`."
+    )
+
+
+def _suggest_observed(decision: Decision) -> str:
+    kind = "observed_regressions" if decision.rule.compares else "observed_value"
+    return f"To gate on these cases alone, use `kind: {kind}`."
 
 
 def outlook_text(ahead: SampleSize) -> str:
@@ -98,26 +126,34 @@ def _after_failing(decision: Decision, verdict: Verdict) -> str:
     if rule.kind == "observed_count":
         unit = "group" if found.metric.by_group else "case"
         return f"Fix the {count_of(failures(found)[0], unit)} that missed: see {misses}."
-    metric, lower = found.metric, found.interval.lower or 0
+    metric, lower, seen = found.metric, found.interval.lower or 0, decision.observation
+    if seen and decision.reasons == ("observed_broken_exceed_limit",):
+        accept = " If the change is intended, save a new baseline." * rule.needs_baseline
+        return f"Fix what broke: see {misses}.{accept}"
     too_high = lower > 0 if rule.kind == "equivalence" else rule.wants_less
+    if seen and rule.max is not None:  # it may have a `min` too
+        too_high = seen.lowest > rule.max
     has_cases = metric.is_paired and not metric.by_group  # each with a value of its own
     if metric.is_pass_fail and not too_high and not (rule.compares and has_cases):
         return f"Fix the cases that missed: see {misses}."
     if not has_cases:
         side = "higher" if too_high else "lower"
         return f"The value is {side} than the rule allows; check that it points the right way."
-    case = verdict.analysis_of(found).worst_case(found, highest=too_high)
+    case = verdict.analysis_behind(decision).worst_case(found, highest=too_high)
     suite = [f"--suite={found.suite}"] if len(verdict.analyses) > 1 else []
     suite += [] if found.system is None else [f"--system={found.system}"]
     command = command_text(verdict, "inspect", f"--case={case}", *suite)
     return f"Start with the case that counts most against it: {command}."
 
 
-def _about_missing(found: Estimate, verdict: Verdict) -> str:
+def _about_missing(decision: Decision, verdict: Verdict) -> str:
+    found, rival = decision.estimate, decision.rule.against
     if not (missing := found.counts.missing):
         return ""
     lost = f"{count_of(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
     if not found.values.counts().missing:
+        if rival:
+            return f"{lost} for `{rival}`: see {command_text(verdict, 'inspect', '--failures')}."
         return f"{lost} in the baseline: save a new one with `--oloproof-save FILE`."
     results = verdict.analysis_of(found).suite.results
     if found.metric.reported_field and all(each.execution.error is None for each in results):
@@ -194,10 +230,32 @@ def _analysis_remarks(analysis: SuiteAnalysis) -> Iterator[str]:
         yield f"To allow for its early looks, the intervals of {name} are at {level}."
     if absent := analysis.metrics.unavailable:
         yield f"Not shown, since their classes are not loaded here: {listing(absent)}."
+    for criterion, ids in flaky_cases(analysis.table, analysis.views[-1].rows).items():
+        count = count_of(len(ids), "case")
+        yield f"{count} of {name} both passed and missed {criterion} (flaky): {listing(ids)}."
+    for criterion, leans in position_biases(suite).items():
+        yield (
+            f"{criterion} is the win rate of {name} against the baseline, with a tie as half. "
+            f"Its position bias is {sum(leans) / len(leans):+.0%} over {len(leans):,} pairs: "
+            "above 0, the judge favours the output shown first. Asking in both orders cancels it."
+        )
+    if has_same_outputs(analysis):
+        yield f"Every output of {name} equals the baseline's."
     if analysis.baseline:
         metrics = (each.metric for each in analysis.main_estimates)
         if apart := [each.name for each in metrics if not analysis.is_comparable(each)]:
             yield f"Not compared, since the baseline was judged otherwise: {listing(apart)}."
+
+
+def position_biases(suite: SuiteRun) -> dict[str, list[float]]:
+    """For each preference judge, how far each of its verdicts leaned to the first output."""
+    leans: dict[str, list[float]] = {}
+    for name in (each.name for each in suite.criteria if each.is_model_judge and each.score_range):
+        for result in suite.results:
+            details = result.judgments[name].details if name in result.judgments else None
+            if isinstance(details, dict) and "position_bias" in details:
+                leans.setdefault(name, []).append(details["position_bias"])
+    return leans
 
 
 def _result_remarks(suite: SuiteRun) -> Iterator[str]:

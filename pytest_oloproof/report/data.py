@@ -7,12 +7,13 @@ from pytest_oloproof.gate.agreement import Agreement
 from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.metrics.base import Confusion
+from pytest_oloproof.gate.metrics.rates import flaky_cases
 from pytest_oloproof.gate.ranking import Standing
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.values import plain
 from pytest_oloproof.report import numbers
-from pytest_oloproof.report.advice import advice, problems, remarks
+from pytest_oloproof.report.advice import advice, position_biases, problems, remarks
 from pytest_oloproof.report.reasons import explain
 from pytest_oloproof.report.usage import cache_counts
 
@@ -29,7 +30,7 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
         "complete": verdict.complete,
         "gate": gate if verdict.policy.rules else None,
         "decisions": [_decision(each, verdict) for each in verdict.decisions],
-        "metrics": [_estimate(each) for each in verdict.metrics],
+        "metrics": [found for each in verdict.analyses for found in _metrics(each)],
         "differences": [_estimate(each) for each in verdict.differences],
         "slices": [_estimate(each) for each in verdict.slices],
         "ranking": [_standing(each) for ranking in verdict.rankings for each in ranking.standings],
@@ -38,6 +39,11 @@ def json_report(verdict: Verdict) -> dict[str, Any]:
             _owner(analysis) | flips._asdict()
             for analysis in verdict.analyses
             for flips in analysis.flips.values()
+        ],
+        "flaky": [
+            _owner(each) | {"criterion": criterion, "cases": ids}
+            for each in verdict.analyses
+            for criterion, ids in flaky_cases(each.table, each.views[-1].rows).items()
         ],
         "confusions": [
             _owner(analysis) | _confusion(confusion)
@@ -86,6 +92,14 @@ def listing_summary(verdict: Verdict) -> dict[str, Any]:
 
 def _owner(analysis: SuiteAnalysis) -> dict[str, Any]:
     return {"suite": analysis.suite.name, "system": analysis.suite.system_name}
+
+
+def _metrics(analysis: SuiteAnalysis) -> list[dict[str, Any]]:
+    biases = {
+        name: {"position_bias": sum(leans) / len(leans)}
+        for name, leans in position_biases(analysis.suite).items()
+    }
+    return [_estimate(each) | biases.get(each.metric.name, {}) for each in analysis.estimates]
 
 
 def _confusion(confusion: Confusion) -> dict[str, Any]:
@@ -146,4 +160,5 @@ def _estimate(found: Estimate) -> dict[str, Any]:
         "clusters": interval.clusters,
         "method": interval.method,
         "approximate": interval.approximate,
+        "correction": found.correction and found.correction._asdict(),
     }

@@ -1,7 +1,6 @@
 """The report for a pull request or a CI job summary."""
 
 import json
-import os
 import re
 import string
 from collections.abc import Iterator, Sequence
@@ -115,7 +114,7 @@ def _case(broken: BrokenCase, verdict: Verdict) -> Iterator[str]:
     yield f"- {_code(case.id)}{owner}{edited} on {', '.join(map(_code, criteria))}"
     old, new = _output(before), _output(now)
     # Long outputs are shown from shortly before the place where they part.
-    common = len(os.path.commonprefix([old, new]))
+    common = next((at for at, char in enumerate(old) if new[at : at + 1] != char), len(old))
     start = common - _EXCERPT // 4 if old != new and common > _EXCERPT * 3 // 4 else 0
     judgments = now.judgments if now else {}
     parts = [

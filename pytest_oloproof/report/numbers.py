@@ -48,6 +48,8 @@ def structure_text(found: Estimate) -> str:
 
 def method_text(found: Estimate) -> str:
     """Empty for the default method."""
+    if found.correction:
+        return found.correction.describe(found.scale)
     method = found.interval.method
     return {"dirichlet": "", "none": "no interval"}.get(method, method)
 

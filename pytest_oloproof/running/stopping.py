@@ -8,7 +8,6 @@ from itertools import accumulate
 from pytest_oloproof import stats
 from pytest_oloproof.gate.estimate import SuiteKey
 from pytest_oloproof.gate.repeats import independent_units
-from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import EarlyLook, Result, SuiteRun
 from pytest_oloproof.model.values import digest
@@ -22,62 +21,6 @@ def with_looks(plan: SuiteRun, seed: str) -> SuiteRun:
     looks = (EarlyLook(cases_by[look.units - 1], look.share) for look in stats.looks(len(units)))
     order = tuple(case_id for unit in shuffled for case_id in unit)
     return replace(plan, order=order, looks=tuple(looks))
-
-
-class EarlyStop:
-    """Takes each look once its results are in, and lets no later case run if it decides."""
-
-    def __init__(
-        self, plans: Mapping[str, SuiteRun], decide: Callable[[list[SuiteRun]], list[Decision]]
-    ) -> None:
-        self.stopped_after: dict[str, int] = {}
-        self._plans, self._decide = plans, decide
-        self._position = {
-            name: {case_id: position for position, case_id in enumerate(plan.order)}
-            for name, plan in plans.items()
-            if plan.looks
-        }
-        self._horizon = dict.fromkeys(self._position, 0)
-        self._results: dict[str, dict[tuple[str, int], Result]] = defaultdict(dict)
-        self._doomed = False
-
-    def heard(self, suite: str, result: Result) -> None:
-        if suite in self._position:
-            self._results[suite].setdefault((result.case_id, result.replicate), result)
-
-    def is_due(self, suite: str, case_id: str) -> bool:
-        """Whether the case is needed whatever the next look says."""
-        return suite not in self._position or self._position[suite][case_id] < self._horizon[suite]
-
-    def admits(self, suite: str, case_id: str) -> bool:
-        """Whether to run the case. Takes any look that comes before it."""
-        while not self.is_due(suite, case_id) and suite not in self.stopped_after:
-            horizon = self._horizon[suite]
-            if self._is_settled(suite):
-                self.stopped_after[suite] = horizon
-            else:
-                later = (look.cases for look in self._plans[suite].looks if look.cases > horizon)
-                self._horizon[suite] = next(later)
-        return self.is_due(suite, case_id)
-
-    def _is_settled(self, suite: str) -> bool:
-        """Once a blocking rule has failed, in any suite, no further call can help the release."""
-        if self._doomed or not any(self._results.values()):
-            return self._doomed
-        decisions = self._decide([self._so_far(plan) for plan in self._plans.values()])
-        self._doomed = any(each.blocking and each.state == "FAIL" for each in decisions)
-        own = (each.decided for each in decisions if each.estimate.suite == suite)
-        return self._doomed or all(own)
-
-    def _is_in(self, suite: str) -> bool:
-        """Whether every result up to the suite's horizon has come."""
-        return len(self._results[suite]) == self._horizon[suite] * self._plans[suite].replicates
-
-    def _so_far(self, plan: SuiteRun) -> SuiteRun:
-        if not plan.looks or not self._is_in(plan.name):
-            return replace(plan, stopped_after=0)
-        results = tuple(self._results[plan.name].values())
-        return replace(plan, results=results, stopped_after=self._horizon[plan.name])
 
 
 class EarlyStopping:

@@ -4,31 +4,13 @@ from dataclasses import replace
 
 import pytest
 from harness import EXACT, at_most, floor, rows
-from made_runs import INSUFFICIENT, prose, run, suite, verdict, versus
+from made_runs import INSUFFICIENT, prose, stopped, suite, verdict, versus
 
 from pytest_oloproof import stats
-from pytest_oloproof.running.stopping import EarlyStop, with_looks
+from pytest_oloproof.running.stopping import with_looks
 
 SIZES = [look.units for look in stats.looks(300)]
 BY_GROUP = {"cluster_weighting": "group"}
-
-
-def stopped(wholes, *rules, seed="", **keys):
-    """The verdict of a run that may stop, on suites whose every result is known beforehand."""
-    wholes = [suite(wholes)] if isinstance(wholes, str) else wholes
-    plans = {each.name: with_looks(replace(each, results=()), seed) for each in wholes}
-    stop = EarlyStop(plans, lambda so_far: verdict(run(*so_far), *rules, **keys).decisions)
-    ended = []
-    for whole in wholes:
-        position = {name: at for at, name in enumerate(plans[whole.name].order)}
-        heard = []
-        for result in sorted(whole.results, key=lambda each: position[each.case_id]):
-            if stop.admits(whole.name, result.case_id):
-                stop.heard(whole.name, result)
-                heard.append(result)
-        after = stop.stopped_after.get(whole.name)
-        ended.append(replace(plans[whole.name], results=tuple(heard), stopped_after=after))
-    return verdict(run(*ended), *rules, **keys)
 
 
 def calls(decided):

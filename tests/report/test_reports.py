@@ -41,7 +41,7 @@ TOKENS = {"id": "tokens", "type": "quantile", "source": "input_tokens", "quantil
         ("pm", at_most(0), {}, "1 value is missing: see why"),
         ("ppf" + "f" * 30, MARGIN, {"baseline": "ppf" + "p" * 30}, "--case=c3`"),
         ("pp-", floor(0.9), {}, "Run every case"),
-        ("pp- ppp", floor(0.9), {}, "Set `cluster_weighting: group`"),
+        ("pp- ppp", floor(0.9), {}, "`max_group_size: 3`"),
         ("xx", floor(0.9), {}, "No case counts towards this metric"),
         (suite("pp", metrics=(TOKENS,)), floor(1, "tokens"), {}, "report `input_tokens`"),
         ("?" * 20, floor(0.5), {}, "Rate the 20 answers"),
@@ -129,7 +129,7 @@ def test_hostile_text_stays_text(tmp_path_factory, text):
     assert {each.type for each in inline} <= {"text", "code_inline"}
     assert not re.search("[@<]|http", " ".join(e.content for e in inline if e.type == "text"))
     kinds = [block.type for block in blocks]
-    assert (kinds.count("heading_open"), kinds.count("table_open")) == (4, 4)
+    assert (kinds.count("heading_open"), kinds.count("table_open")) == (5, 4)
     assert not {"html_block", "fence", "code_block", "hr"} & set(kinds)
     assert [each.content for each in inline].count("❌ FAIL") == 2  # no cell has been pushed aside
 
