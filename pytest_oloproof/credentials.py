@@ -102,7 +102,7 @@ def url_secrets(url: str) -> list[str]:
 # next could start, so the time is linear.
 
 # A word also starts after an escape, as in a repr, in JSON or in a URL.
-_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=\\u\w{4})|(?<=%\w\w))"
+_WORD_START = re.compile(r"(?<![\w-])|(?<=\\[nrt])|(?<=\\u\w{4})|(?<=%\w\w)", re.ASCII)
 _KEY_FORMAT = (
     r"(?:sk-|[sr]k_live_|[sr]k_test_|whsec_|gsk_|xai-|pplx-|nvapi-|hf_|r8_|lsv2_|pcsk_|tvly-|"
     r"gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|npm_|pypi-|AIza|ya29\.)[\w-]{20,}+"
@@ -130,6 +130,11 @@ def _is_token(found: re.Match[str]) -> bool:
     return _looks_random(found["value"]) and re.search(r".[\dA-Z]", found["value"]) is not None
 
 
+def _is_key(found: re.Match[str]) -> bool:
+    """Checked here, because a pattern that opens with a lookbehind is tried at every character."""
+    return _WORD_START.match(found.string, found.start()) is not None and _is_token(found)
+
+
 def _is_password(found: re.Match[str]) -> bool:
     """In a URL any password counts. Elsewhere `password=db_password` is more likely code."""
     in_url = found[0][0] in ":;" or found.string.endswith(("?", "&", ";"), 0, found.start())
@@ -146,11 +151,7 @@ def _is_secret_parameter(found: re.Match[str]) -> bool:
 _SHAPES = [
     (re.compile(_PRIVATE_KEY), _is_token, ("PRIVATE KEY",)),
     (re.compile(_URL_PASSWORD), _is_password, ("@",)),
-    (
-        re.compile(f"{_START}(?P<value>{_KEY_FORMAT})", re.ASCII),
-        _is_token,
-        ("-", "_", "AIza", "KIA", "SIA", "ya29.", "eyJ"),
-    ),
+    (re.compile(f"(?P<value>{_KEY_FORMAT})", re.ASCII), _is_key, ("-", "_", "A", ".")),
     (re.compile(_QUERY_VALUE, re.ASCII), _is_secret_parameter, ("=",)),
     (re.compile(_PASSWORD_VALUE, re.ASCII), _is_password, ("=",)),
     (

@@ -110,7 +110,7 @@ class Shortcut:
 
 def _runs_user_code(evaluator: Evaluator) -> bool:
     is_ours = type(evaluator).__module__.startswith("pytest_oloproof.")
-    return not is_ours or hasattr(evaluator, "function")
+    return not (is_ours and evaluator.can_judge_again)
 
 
 def fill_fixtures(item: pytest.Function, run: CaseRun) -> None:
