@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from harness import require
 
 from pytest_oloproof.gate.policy import Policy
 
@@ -48,6 +49,8 @@ def follow(page, folder):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_examples_tutorial(workspace, monkeypatch, request, name):
+    if name == "agent":
+        require("openai")
     if name == "banking77":
         monkeypatch.setenv("BANKING77", str(request.getfixturevalue("public_data") / name))
     assert workspace.command("init", "--example", name, "example").code == 0

@@ -14,11 +14,13 @@ import waiting
 
 _SECTIONS = {
     "oloproof": peers.oloproof,
+    "real_projects": peers.real_projects,
     "pydantic_evals": peers.pydantic_evals,
     "inline": peers.inline,
     "unused": peers.unused,
     "spider": peers.spider,
     "concurrency": waiting.concurrency,
+    "conversations": waiting.conversations,
     "sizes": scale.sizes,
     "shapes": scale.shapes,
     "history": scale.history,
@@ -27,6 +29,7 @@ _SECTIONS = {
 parser = argparse.ArgumentParser(prog="python benchmarks/speed", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=_SECTIONS, default=list(_SECTIONS))
 parser.add_argument("--oloproof", metavar="SCRIPT", help="the oloproof tool's own command")
+parser.add_argument("--with-plugins", metavar="SCRIPT", help="pytest, where other plugins are")
 parser.add_argument("--pydantic-evals", metavar="PYTHON", help="with it and jsonschema installed")
 parser.add_argument("--spider", metavar="DIR", help="with cases.jsonl, predictions/ and db/")
 parser.add_argument("--sizes", nargs="+", type=int, default=[18, 1000, 10_000], metavar="N")

@@ -10,7 +10,7 @@ import yaml
 from timing import COMMAND, GATE, PYTEST, medians, row, table, timed
 from workload import EMPTY, INLINE, MARKED, PYDANTIC_EVALS, Workload
 
-_STEPS = ("cold", "cached", "gate", "inspect --failures", "compare")
+_STEPS = ("cold", "second run", "gate", "inspect --failures", "compare")
 _BARE = (*PYTEST, "-p", "no:oloproof")
 
 
@@ -49,6 +49,38 @@ def oloproof(options: Namespace, scratch: Path) -> None:
             row(step, f"{cases:,}", found[step], theirs, f"{theirs / found[step]:.1f}")
 
 
+def real_projects(options: Namespace, scratch: Path) -> None:
+    if not (options.oloproof and options.with_plugins):
+        return
+    rows = {
+        "six plugins, 1,000 cases": (Workload(1000), options.with_plugins),
+        "six plugins, 10,000 cases": (Workload(10_000), options.with_plugins),
+        "5,000 outputs of 20 KB, prose": (Workload(5000, reply_bytes=20_000, prose=True), GATE[0]),
+        "5,000 outputs of 20 KB, hex": (Workload(5000, reply_bytes=20_000), GATE[0]),
+    }
+
+    def both(workload: Workload, pytest: str) -> dict[str, float]:
+        ours, theirs = workload.suite_file(scratch), workload.suite_file(scratch)
+        return {
+            "ours": timed(ours, pytest, *GATE[1:]).seconds,
+            "theirs": timed(theirs, options.oloproof, "run").seconds,
+            "our store": _stored_megabytes(ours),
+            "their store": _stored_megabytes(theirs),
+        }
+
+    both(Workload(2), options.with_plugins)
+    header = ["Work", "Ours (s)", "Theirs (s)", "Times faster", "Our store (MB)", "Theirs (MB)"]
+    table("Beside the oloproof tool, with plugins or long outputs", header)
+    for name, given in rows.items():
+        ours, theirs, *stores = medians(options.rounds, partial(both, *given)).values()
+        row(name, ours, theirs, f"{theirs / ours:.1f}", *stores)
+
+
+def _stored_megabytes(folder: Path) -> float:
+    files = filter(Path.is_file, (folder / ".oloproof").rglob("*"))
+    return sum(file.stat().st_size for file in files) / 1e6
+
+
 def pydantic_evals(options: Namespace, scratch: Path) -> None:
     def both(cases: int) -> dict[str, float]:
         folder = Workload(cases).suite_file(scratch)
@@ -84,8 +116,9 @@ def inline(options: Namespace, scratch: Path) -> None:
 
 def unused(options: Namespace, scratch: Path) -> None:
     folder = Workload(1).test_file(scratch, EMPTY.format(cases=18))
+    timed(folder, *PYTEST, "--oloproof-json=report.json")  # so that there is a store
     pairs = [(timed(folder, *PYTEST).seconds, timed(folder, *_BARE).seconds) for _ in range(60)]
-    table("Installed but unused", ["Without (s)", "Added (ms)"])
+    table("Installed but unused, beside a store", ["Without (s)", "Added (ms)"])
     added = statistics.median(with_it - without for with_it, without in pairs)
     row(statistics.median(without for _, without in pairs), f"{added * 1000:.1f}")
 

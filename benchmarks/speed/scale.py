@@ -23,9 +23,9 @@ def _interfaces(workload: Workload, scratch: Path, *, inline: bool) -> dict[str,
 
     measure("suite file, cold", folder, *GATE)
     stored = store_path(folder).stat().st_size
-    measure("suite file, cached", folder, *GATE)
+    measure("suite file, again", folder, *GATE)
     found["store"] = f"{stored / 1e6:.2f} MB"
-    found["a cached run adds"] = f"{(store_path(folder).stat().st_size - stored) / 1e6:.2f} MB"
+    found["a second run adds"] = f"{(store_path(folder).stat().st_size - stored) / 1e6:.2f} MB"
     measure("suite file, -n 2", workload.suite_file(scratch), *GATE, "-n", "2")
     if inline:
         measure("data set on a test", workload.test_file(scratch, INLINE), *GATE)
@@ -91,7 +91,7 @@ def history(options: Namespace, scratch: Path) -> None:
         project.runs.save(replace(run, id=f"run_{number:012}"), summary)
     project.close()
     table("A store with 500 runs of 1,000 cases", ["Interface", "Seconds"])
-    row("suite file, cached", timed(folder, *GATE).seconds)
+    row("suite file, again", timed(folder, *GATE).seconds)
     for command in ("runs", "gate", "inspect --failures"):
         row(f"`{command}`", timed(folder, COMMAND, *command.split()).seconds)
     row("UI, the history", _page_seconds(folder, ""))

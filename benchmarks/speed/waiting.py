@@ -1,4 +1,4 @@
-"""400 calls of 100 ms, 32 at once, beside a plain asyncio loop."""
+"""Calls of 100 ms, 32 at once, beside a plain asyncio loop."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from timing import GATE, medians, row, table, timed
-from workload import INLINE, PLAIN_LOOP, Workload
+from workload import CONVERSATION_LOOP, INLINE, MARKED_WAITING, PLAIN_LOOP, Workload
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -56,12 +56,34 @@ def concurrency(options: Namespace, scratch: Path) -> None:
                 ("inline", workload.test_file(scratch, INLINE, inline)),
             ):
                 found[f"{kind}, {way}"] = timed(folder, *gate, expect=[0]).seconds
-        return found
+        marked = workload.test_file(scratch, MARKED_WAITING)
+        return found | {"marked test": timed(marked, *GATE, expect=[0]).seconds}
 
     every_way()
     found = medians(options.rounds, every_way)
     server.shutdown()
     loop = found.pop("loop")
     table("400 calls of 100 ms, 32 at once", ["System", "Ours (s)", "Plain loop (s)", "Ratio"])
+    for way, seconds in found.items():
+        row(way, seconds, loop, seconds / loop)
+
+
+def conversations(options: Namespace, scratch: Path) -> None:
+    workload, gate = Workload(1000, turns=5), (*GATE, "--oloproof-concurrency=32")
+
+    def every_way() -> dict[str, float]:
+        folder = workload.suite_file(scratch, system={"callable": "app:converse"})
+        (folder / "main.py").write_text(CONVERSATION_LOOP)
+        inline = workload.test_file(scratch, INLINE, "app.converse")
+        return {
+            "loop": timed(folder, sys.executable, "main.py", expect=[0]).seconds,
+            "suite file": timed(folder, *gate).seconds,
+            "inline": timed(inline, *gate).seconds,
+        }
+
+    found = medians(options.rounds, every_way)
+    loop = found.pop("loop")
+    title = "200 conversations of 5 turns at 100 ms, 32 at once"
+    table(title, ["Interface", "Ours (s)", "Plain loop (s)", "Ratio"])
     for way, seconds in found.items():
         row(way, seconds, loop, seconds / loop)

@@ -34,6 +34,9 @@ def wait_and_route(ticket):
 async def await_and_route(ticket):
     await asyncio.sleep(0.1)
     return route(ticket)
+
+async def converse(ticket, history):
+    return await await_and_route(ticket)
 """
 
 INLINE = f"""
@@ -61,6 +64,10 @@ CASES = [json.loads(line) for line in open("cases.jsonl")]
 def test_router(row):
     assert route(row["input"])["queue"] == row["expected"]["queue"]
 """
+
+MARKED_WAITING = MARKED.replace("import route", "import wait_and_route as route").replace(
+    'criterion="right"', 'criterion="right", concurrency=32'
+)
 
 EMPTY = """
 import pytest
@@ -99,6 +106,26 @@ async def main():
 asyncio.run(main())
 """
 
+CONVERSATION_LOOP = f"""{_CHECKS}
+async def main():
+    limit, groups = asyncio.Semaphore(32), {{}}
+    for row in ROWS:
+        groups.setdefault(row["group_id"], []).append(row)
+
+    async def judged(turns):
+        history, found = [], []
+        async with limit:
+            for row in turns:
+                output = await app.converse(row["input"], history)
+                history.append({{"input": row["input"], "output": output}})
+                found.append(checks(output, row["expected"]))
+        return found
+
+    print(len(await asyncio.gather(*map(judged, groups.values()))))
+
+asyncio.run(main())
+"""
+
 PYDANTIC_EVALS = f"""{_CHECKS}
 from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import Evaluator
@@ -118,8 +145,10 @@ class Workload:
     cases: int
     miss_every: int = 10
     reply_bytes: int = 0
+    prose: bool = False  # long replies are words, and not hex digits
     extra_criteria: int = 0
     slices: int = 0
+    turns: int = 0  # of each conversation
 
     def suite_file(self, scratch: Path, **keys: Any) -> Path:
         folder = self._project(scratch)
@@ -162,13 +191,19 @@ class Workload:
         for name in ("well_formed", "no_card") if counted else ():
             rules.append({"id": name, "metric": name, "kind": "observed_count", "max_failures": 0})
         no_worse = {"id": "no-worse", "metric": "right", "kind": "non_inferiority", "margin": 0.1}
+        weighting = {"cluster_weighting": "group"} if self.turns else {}
         for file, listed in ("release.yaml", rules), ("compare.yaml", [no_worse]):
-            (folder / file).write_text(yaml.safe_dump({"version": 1, "rules": listed}))
+            (folder / file).write_text(yaml.safe_dump({"version": 1, "rules": listed} | weighting))
         return folder
 
     def _write_app(self, folder: Path, extra: str) -> None:
         padding = f"random.Random(text).randbytes({self.reply_bytes // 2}).hex()"
+        if self.prose:
+            start = f"(at := random.Random(text).randrange(len(PROSE) - {self.reply_bytes}))"
+            padding = f"PROSE[{start} : at + {self.reply_bytes}]"
         source = APP.format(extra=extra, padding=padding if self.reply_bytes else '""')
+        if self.prose:  # Python's own help texts
+            source += "\nfrom pydoc_data.topics import topics\nPROSE = ' '.join(topics.values())\n"
         (folder / "app.py").write_text(source)
 
     def _row(self, number: int) -> dict[str, Any]:
@@ -179,5 +214,7 @@ class Workload:
         else:
             text, queue = "I have a question about order", "general"
         row = {"id": f"t{number}", "input": {"text": f"{text} {number}"}}
+        if self.turns:
+            row["group_id"] = f"talk{number // self.turns}"
         topic = {"metadata": {"topic": f"topic-{number % self.slices}"}} if self.slices else {}
         return {**row, "expected": {"queue": queue}, **topic}

@@ -52,7 +52,7 @@ def _shard(text: str) -> tuple[int, int]:
     return int(index), int(count)
 
 
-_OPTIONS: dict[str, dict[str, Any]] = {
+OPTIONS: dict[str, dict[str, Any]] = {
     "policy": {
         "metavar": "PATH",
         "type": _path,
@@ -80,7 +80,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("oloproof", "statistical release gates")
-    for name, settings in _OPTIONS.items():
+    for name, settings in OPTIONS.items():
         group.addoption(f"--oloproof-{name}", **settings)
 
 
@@ -91,7 +91,7 @@ def _named_suite_files(options: argparse.Namespace) -> list[str]:
 
 
 def is_asked_for(options: argparse.Namespace) -> bool:
-    given = any(getattr(options, f"oloproof_{name}".replace("-", "_"), None) for name in _OPTIONS)
+    given = any(getattr(options, f"oloproof_{name}".replace("-", "_"), None) for name in OPTIONS)
     return given or bool(_named_suite_files(options))
 
 
