@@ -1,10 +1,12 @@
 """A user's project in a temporary folder, driven by real pytest runs and the real command."""
 
 import json
+import os
 import shutil
 import sys
 import textwrap
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import pytest
 import yaml
@@ -22,6 +24,17 @@ def answer(given):
 """
 EXACT = {"type": "exact_match", "criterion": "right", "field": "label"}
 SAYINGS = {"p": "yes", "f": "no", "e": "boom"}
+
+
+def unavailable(what):
+    """Skip the test, or fail it where everything is meant to be installed."""
+    (pytest.fail if os.environ.get("OLOPROOF_TEST_REQUIRE_ALL") else pytest.skip)(f"no {what}")
+
+
+def require(*packages):
+    for name in packages:
+        if find_spec(name) is None:
+            unavailable(name)
 
 
 def rows(outcomes):

@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from harness import at_most, rows
+from harness import at_most, require, rows
 
 ORDINARY = """
     import asyncio, gc, logging, os, signal, sys, threading, weakref
@@ -182,7 +182,7 @@ def test_calls_never_outrun_another_plugins_fixture(workspace, monkeypatch, mark
 @pytest.mark.parametrize("plugin", ["no:recording", "recording"])
 def test_a_variable_named_patch_or_an_idle_plugin_changes_nothing(workspace, plugin):
     if plugin == "recording":
-        pytest.importorskip("pytest_recording")
+        require("pytest_recording")
     app = """
         import threading
         together = threading.Barrier(2, timeout=20)

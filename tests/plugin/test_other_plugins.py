@@ -122,7 +122,8 @@ def test_the_oloproof_tools_files_are_left_alone(workspace):
 
 
 @pytest.mark.parametrize("workers", [[], ["-n", "1"]])
-def test_unused_the_plugin_loads_nothing_heavy_and_writes_nothing(workspace, workers):
+def test_unused_the_plugin_loads_nothing_heavy_and_writes_nothing(workspace, monkeypatch, workers):
+    monkeypatch.delenv("COVERAGE_PROCESS_START", raising=False)  # coverage loads sqlite3
     workspace.write(
         "test_plain.py",
         """
