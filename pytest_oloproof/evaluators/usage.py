@@ -43,7 +43,8 @@ class CallUsage:
 
 def require_trace(execution: Execution) -> Trace:
     """An empty trace would pass any check for what an agent must not do, so it raises."""
-    return _require(execution.trace or None, NO_REQUEST)
+    has_chat = any(request.is_chat for request in execution.trace)
+    return _require(execution.trace if has_chat else None, NO_REQUEST)
 
 
 def _require(figure: T | None, problem: str) -> T:

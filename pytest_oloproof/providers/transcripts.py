@@ -23,6 +23,8 @@ _LANGCHAIN_ROLES = {
     "tool": "tool",
 }
 _ARGUMENT_KEYS = ("arguments", "args", "input", "kwargs", "parameters", "input_parameters")
+_TEXT_KEYS = words("role content name tool_call_id")
+_CHAT_KEYS = _TEXT_KEYS | {"tool_calls"}
 _BARE_CALL_KEYS = words("name id type")
 
 
@@ -51,6 +53,8 @@ def read_transcript(value: Any) -> list[Message] | None:
 
 def read_tool_calls(value: Any) -> list[ToolCall] | None:
     """The calls in a transcript, or in a plain list of names or `{name, arguments}`."""
+    if isinstance(value, list):  # most messages are only text, and reading them takes the time
+        value = [entry for entry in value if not _is_only_text(entry)]
     if (messages := read_transcript(value)) is not None:
         return [call for message in messages for call in message.tool_calls]
     if isinstance(value, dict):
@@ -84,6 +88,11 @@ def traced_tool_calls(trace: Trace) -> list[ToolCall] | None:
     return [call for reply in replies for call in reply.tool_calls]
 
 
+def _is_only_text(entry: Any) -> bool:
+    is_message = type(entry) is dict and "role" in entry and entry.keys() <= _TEXT_KEYS
+    return is_message and isinstance(entry.get("content"), str)
+
+
 def _is_anthropic_block(entry: Json) -> bool:
     kind = text_at(entry, "type")
     return kind in ("text", "thinking", "redacted_thinking") or _is_anthropic_tool(kind)
@@ -97,9 +106,8 @@ def _is_responses_item(entry: Json) -> bool:
     kind = text_at(entry, "type")
     if kind in ("tool_call", "invalid_tool_call"):  # LangChain's names for a plain call
         return False
-    is_message = kind == "message" and "stop_reason" not in entry  # Anthropic's replies have one
     is_aside = kind in ("reasoning", "compaction", "mcp_list_tools")
-    return is_message or is_aside or kind.endswith(("_call", "_call_output"))
+    return is_aside or kind.endswith(("_call", "_call_output"))
 
 
 def _turn(entry: Json) -> list[Message] | None:
@@ -112,13 +120,23 @@ def _turn(entry: Json) -> list[Message] | None:
     kinds = [text_at(block, "type") or " ".join(block) for block in objects_at(entry, "content")]
     if tools := [kind for kind in kinds if "tool" in kind or "function" in kind]:
         return anthropic.read_turn(entry) if all(map(_is_anthropic_tool, tools)) else None
-    if "toolCalls" in entry:
-        return None
+    return _chat_turn(entry)
+
+
+def _chat_turn(entry: Json) -> list[Message] | None:
     message = openai_chat.read_message(entry)
-    if any(call.arguments is None or not call.name for call in message.tool_calls):
-        calls = read_tool_calls(entry.get("tool_calls") or entry.get("function_call"))
-        return None if calls is None else [replace(message, tool_calls=tuple(calls))]
-    return [message]
+    other_keys = (key for key in entry.keys() - _CHAT_KEYS if entry[key])
+    if message.role == "assistant" and any("tool" in key.lower() for key in other_keys):
+        return None
+    listed = entry.get("tool_calls") or []
+    if isinstance(listed, list) and all(map(_is_chat_call, listed)):
+        return [message]
+    calls = read_tool_calls(listed)
+    return None if calls is None else [replace(message, tool_calls=tuple(calls))]
+
+
+def _is_chat_call(entry: Any) -> bool:
+    return bool(text_at(entry, "function", "name") or text_at(entry, "custom", "name"))
 
 
 def _langchain_turn(data: Json) -> list[Message] | None:
