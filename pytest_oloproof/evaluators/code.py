@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AllowInfNan, Field, PrivateAttr, field_validator
+from pydantic import AllowInfNan, BeforeValidator, Field, PrivateAttr, field_validator
 
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Answer, Evaluator
@@ -18,7 +18,8 @@ from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.run import Execution
 from pytest_oloproof.model.values import plain
 
-_End = Annotated[float, AllowInfNan()]
+# Suite files keep YAML's `.inf` as text, which pydantic reads once the dot is gone.
+_End = Annotated[float, AllowInfNan(), BeforeValidator(lambda end: str(end).replace(".inf", "inf"))]
 _CALLABLE_PARAMETERS = ("output", "expected", "input", "case", "trace", "usage")
 
 

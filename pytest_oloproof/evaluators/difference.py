@@ -41,8 +41,10 @@ def first_difference(
     else:
         return None if _are_equal(wanted, got, normalize) else Difference(wanted, got)
     for key in wanted if subset else wanted | got:
-        sides = wanted.get(key, ABSENT), got.get(key, ABSENT)
-        if inner := first_difference(*sides, normalize, subset=subset):
+        ours, theirs = wanted.get(key, ABSENT), got.get(key, ABSENT)
+        if type(ours) is str and ours == theirs:  # the usual case, settled without a call
+            continue
+        if inner := first_difference(ours, theirs, normalize, subset=subset):
             return inner._replace(path=(key, *inner.path))
     return None
 

@@ -124,11 +124,12 @@ def validate_judgment(answer: Any, score_range: ScoreRange) -> Judgment:
     if not isinstance(answer, bool | Judgment):
         answer = from_library(answer, is_scored=score_range is not None)
     if not isinstance(answer, Judgment):
-        answer = _plain_number(answer)
+        is_none, answer = answer is None and score_range is None, _plain_number(answer)
         if isinstance(answer, bool) and score_range is None:
             return PASSED if answer else _FAILED
         if not isinstance(answer, int | float):
-            return Judgment.missing(f"the evaluator returned {excerpt(answer)}")
+            hint = "; to pass the case, it must `return True`" if is_none else ""
+            return Judgment.missing(f"the evaluator returned {excerpt(answer)}{hint}")
         answer = Judgment(score=answer)
     return _fit_to_range(answer, score_range)
 

@@ -138,7 +138,11 @@ class ToolCalls(_ToolEvaluator):
         return _Mistake(f"{_spell(lacking[0])} was not called") if lacking else None
 
     def _fits(self, want: ToolCall, call: ToolCall) -> bool:
-        return want.name == call.name and self._compare_arguments(want, call) is None
+        if want.name != call.name:
+            return False
+        if self.arguments == "exact" and want.arguments and want.arguments != call.arguments:
+            return False  # quicker than finding where they differ
+        return self._compare_arguments(want, call) is None
 
     def _compare_arguments(self, want: ToolCall, call: ToolCall) -> Difference | None:
         if self.arguments == "ignore" or want.arguments is None:

@@ -94,9 +94,10 @@ def pick(value: Any, path: str | None, parse: Callable[[str], Any] | None = None
         return _pick_each(value, rest if dot else None, parse)
     elif step == "output_text" and pick(value, "object") == "response":
         # OpenAI's SDK computes this property, so a Response as data lacks it.
-        texts = pick(value, "output.*.content.*")
-        parts = texts if isinstance(texts, list) else []
-        value = "".join(part["text"] for part in parts if pick(part, "type") == "output_text")
+        found = pick(value, "output.*.content.*")
+        parts = found if isinstance(found, list) else []
+        texts = (part.get("text") for part in parts if pick(part, "type") == "output_text")
+        value = "".join(text for text in texts if isinstance(text, str))
     else:
         return ABSENT
     return pick(value, rest if dot else None, parse)

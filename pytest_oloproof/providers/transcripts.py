@@ -116,6 +116,8 @@ def _turn(entry: Json) -> list[Message] | None:
     if "parts" in entry:
         is_gemini = not any("type" in part for part in objects_at(entry, "parts"))
         return gemini.read_turn(entry) if is_gemini else None
+    if not isinstance(entry.get("content"), list | dict):
+        return _chat_turn(entry)
     # Bedrock's blocks have no type, but a key such as `toolUse`.
     kinds = [text_at(block, "type") or " ".join(block) for block in objects_at(entry, "content")]
     if tools := [kind for kind in kinds if "tool" in kind or "function" in kind]:
