@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import blind_spot
+import classifiers
 import enumerated
 import judges
 import simulated
@@ -23,6 +24,7 @@ PARTS = {
     "simulated": simulated.report,
     "blind-spot": blind_spot.report,
     "stopping": stopping.report,
+    "classifiers": classifiers.report,
     "judges-enumerated": judges.report_enumerated,
     "judges-grid": judges.report_grid,
     "judges-shapes": judges.report_shapes,

@@ -1,14 +1,9 @@
 """Arrays in, intervals out. docs/stats-api.md shows the calls and docs/methods.md the methods."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .evidence import Evidence, Interval
-from .judges import (
-    CorrectedEvidence,
-    LabelledSample,
-    carried_over_difference_evidence,
-    carried_over_evidence,
-    corrected_difference_evidence,
-    corrected_evidence,
-)
 from .means import difference_evidence, difference_interval, mean_evidence, mean_interval
 from .quantiles import (
     quantile_difference_evidence,
@@ -19,6 +14,27 @@ from .quantiles import (
 from .sample import Sample, UnsupportedStructure
 from .stopping import Look, looks
 
+if TYPE_CHECKING:
+    from .classifiers import average_precision_evidence, f1_evidence, roc_auc_evidence
+    from .influence import SetEvidence
+    from .judges import (
+        CorrectedEvidence,
+        LabelledSample,
+        carried_over_difference_evidence,
+        carried_over_evidence,
+        corrected_difference_evidence,
+        corrected_evidence,
+    )
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Most runs have no model judge and no classifier, so these modules load on first use."""
+        for module in ("influence", "classifiers", "judges") if name in __all__ else ():
+            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
+                return found
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "CorrectedEvidence",
     "Evidence",
@@ -26,13 +42,16 @@ __all__ = [
     "LabelledSample",
     "Look",
     "Sample",
+    "SetEvidence",
     "UnsupportedStructure",
+    "average_precision_evidence",
     "carried_over_difference_evidence",
     "carried_over_evidence",
     "corrected_difference_evidence",
     "corrected_evidence",
     "difference_evidence",
     "difference_interval",
+    "f1_evidence",
     "looks",
     "mean_evidence",
     "mean_interval",
@@ -40,4 +59,5 @@ __all__ = [
     "quantile_difference_interval",
     "quantile_evidence",
     "quantile_interval",
+    "roc_auc_evidence",
 ]

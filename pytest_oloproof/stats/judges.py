@@ -211,6 +211,7 @@ def _labels_of(sample: LabelledSample) -> Sample:
         judge.largest_group,
         judge.repeats,
         judge.most_repeats,
+        judge.largest_is_certain,
     )
 
 

@@ -25,7 +25,7 @@ def mean_evidence(
     design = design_of(sample, weighting)
     if method == "bootstrap":
         _check_resamplable(sample, design)
-    chosen = method if design.approximate else "dirichlet"
+    chosen = method if design.by_case else "dirichlet"
     return _evidence(_case_means(sample, design), sample.value_range, design, chosen)
 
 
@@ -41,7 +41,7 @@ def difference_evidence(
         raise ValueError(f"method must be 'dirichlet' or 'betting', not {method!r}")
     candidate, baseline = pair_samples(candidate, baseline)
     ours, theirs = design_of(candidate, weighting), design_of(baseline, weighting)
-    if method == "betting" and ours.approximate:
+    if method == "betting" and ours.by_case:
         raise UnsupportedStructure("betting cannot model groups that are weighted by case")
     # The baseline's rows are reversed, so that the candidate's worst meets the baseline's best.
     differences = _case_means(candidate, ours) - _case_means(baseline, theirs)[::-1]

@@ -10,7 +10,7 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 
-MAX_ITERATIONS = 500  # bisection alone half_gapes the precision of a float in about 60
+MAX_ITERATIONS = 500  # bisection alone reaches the precision of a float in about 60
 _BINS = 32
 
 

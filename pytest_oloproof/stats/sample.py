@@ -29,6 +29,7 @@ class Sample:
     Two numbers describe cases beyond these rows, such as the part of a suite that has yet to run.
     `largest_group` is the most cases in one group and its copies, and `most_repeats` is the most
     copies of one case or group. The bounds allow for a unit that large being all bad.
+    `largest_is_certain` says that no larger group can occur, which makes weighting by case exact.
     """
 
     values: Floats
@@ -39,6 +40,7 @@ class Sample:
     largest_group: int
     repeats: Codes | None
     most_repeats: int
+    largest_is_certain: bool
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class Sample:
         largest_group: int = 1,
         repeats: Iterable[Hashable] | None = None,
         most_repeats: int = 1,
+        largest_is_certain: bool = False,
     ) -> None:
         table = np.array(values, dtype=np.float64)
         if table.ndim not in (1, 2) or 0 in table.shape[1:]:
@@ -73,6 +76,7 @@ class Sample:
         object.__setattr__(self, "most_repeats", most_repeats)
         object.__setattr__(self, "value_range", (least, most))
         object.__setattr__(self, "largest_group", largest_group)
+        object.__setattr__(self, "largest_is_certain", largest_is_certain)
 
     @property
     def observed(self) -> Flags:
@@ -139,6 +143,7 @@ def pair_samples(candidate: Sample, baseline: Sample) -> tuple[Sample, Sample]:
             candidate.largest_group,
             candidate.repeats,
             candidate.most_repeats,
+            candidate.largest_is_certain,
         )
         for side in sides
     )
@@ -160,6 +165,7 @@ class Design:
     sizes: Floats  # one for each unit
     largest: float  # the size of the largest unit known
     grouped: bool
+    by_case: bool  # there are groups, and each weighs as much as it has cases
     approximate: bool
     dropped_missing: bool
 
@@ -172,20 +178,21 @@ def design_of(sample: Sample, weighting: Weighting, *, may_drop_missing: bool = 
     if groups is not None and np.bincount(groups[counted.any(1)]).max(initial=known) <= 1:
         groups = None
     grouped = groups is not None
-    approximate = grouped and weighting == "case"
+    by_case = grouped and weighting == "case"
+    approximate = by_case and not sample.largest_is_certain
     dropped_missing = may_drop_missing and approximate and bool(sample.missing.any())
     if dropped_missing:
         counted = counted & ~sample.missing
     kept = np.count_nonzero(counted, axis=1) > 0
     cases = np.arange(np.count_nonzero(kept))
     group = cases if groups is None else _without_gaps(groups[kept])
-    element = cases if approximate else group
+    element = cases if by_case else group
     unit = np.empty(element.max(initial=-1) + 1, dtype=np.intp)
     unit[element] = group if sample.repeats is None else _without_gaps(sample.repeats[kept])
     sizes = np.bincount(unit).astype(np.float64)
-    largest = float(sizes.max(initial=max(sample.most_repeats, known if approximate else 1)))
+    largest = float(sizes.max(initial=max(sample.most_repeats, known if by_case else 1)))
     return Design(
-        counted, kept, element, unit, sizes, largest, grouped, approximate, dropped_missing
+        counted, kept, element, unit, sizes, largest, grouped, by_case, approximate, dropped_missing
     )
 
 

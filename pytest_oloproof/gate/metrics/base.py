@@ -269,6 +269,28 @@ class SetMetric(Metric):
         return super().extremes(values, policy)
 
 
+class PairedSetMetric(SetMetric):
+    """A share that `stats` bounds in every setting, and compares case by case. Write `evidence`."""
+
+    value_range: ClassVar[tuple[float, float]] = (0, 1)
+    scale: ClassVar[Scale] = Scale()
+    is_paired: ClassVar[bool] = True
+
+    def evidence(
+        self, values: Column, baseline: Column | None, policy: Policy
+    ) -> "stats.SetEvidence":
+        raise NotImplementedError
+
+    def estimator(self, values: Column, policy: Policy) -> Estimator:
+        return self.evidence(values, None, policy)
+
+    def difference_estimator(self, values: Column, baseline: Column, policy: Policy) -> Estimator:
+        return self.evidence(values, baseline, policy)
+
+    def extremes(self, values: Column, policy: Policy) -> Bounds:
+        return self.evidence(values, None, policy).extremes
+
+
 class Computed(NamedTuple):
     """An estimator that is one function."""
 

@@ -1,27 +1,36 @@
-"""A criterion read as a classifier: a confusion matrix, and each class's precision and recall."""
+"""A criterion read as a classifier: a confusion matrix, and precision, recall and F1."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from functools import partial
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_oloproof import stats
-from pytest_oloproof.gate.metrics.base import Confusion, Estimator, Metric, MetricFamily, RateMetric
+from pytest_oloproof.gate.metrics.base import (
+    Confusion,
+    Estimator,
+    Metric,
+    MetricFamily,
+    PairedSetMetric,
+    RateMetric,
+)
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.table import OBSERVED, Column, Rows, Table
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion, LabelFormat, TruthLocation
 from pytest_oloproof.model.run import SuiteRun
-from pytest_oloproof.model.values import ABSENT, excerpt, pick
+from pytest_oloproof.model.values import ABSENT, excerpt
 
-_NO_LABEL = "(none)"
+NO_LABEL = "(none)"
+_OTHER = -1  # the code of a label that is none of the classes in question
 
 
 class Classification(MetricFamily):
-    """Gives `<id>.precision.<class>` and `<id>.recall.<class>` for each expected class."""
+    """Gives `<id>.macro_f1`, and `<id>.precision.<class>`, `.recall.` and `.f1.` for each class."""
 
     type: ClassVar[str] = "classification"
 
@@ -31,18 +40,24 @@ class Classification(MetricFamily):
         criterion = self._classifier(suite)
         judged = set(criterion.case_ids or (case.id for case in suite.cases))
         labels = {_expected_label(criterion, case) for case in suite.cases if case.id in judged}
-        for label in sorted(labels - {_NO_LABEL}):
-            for word, metric in ("precision", Precision), ("recall", Recall):
+        classes, source = sorted(labels - {NO_LABEL}), partial(_labels_of, criterion)
+        if classes:
+            macro = MacroF1.model_construct(
+                id=f"{self.id}.macro_f1", source=source, classes=classes
+            )
+            yield macro.resting_on(criterion)
+        for label in classes:
+            for word, metric in OF_ONE_CLASS.items():
                 name = f"{self.id}.{word}.{label}"
-                yield metric.model_construct(id=name, label=label).resting_on(criterion)
+                yield metric.model_construct(id=name, source=source, label=label).resting_on(
+                    criterion
+                )
 
     def confusion(self, table: Table, rows: Rows) -> Confusion:
-        criterion = self._classifier(table.suite)
-        names, expected, predicted = labels_of(table, criterion)
-        seen = table.judged(criterion).status[rows] == OBSERVED
-        pairs = Counter(
-            zip(expected[rows][seen].tolist(), predicted[rows][seen].tolist(), strict=True)
-        )
+        labels = _labels_of(self._classifier(table.suite), table)
+        names, seen = list(labels.codes), labels.right.status[rows] == OBSERVED
+        expected, predicted = labels.expected[rows][seen], labels.predicted[rows][seen]
+        pairs = Counter(zip(expected.tolist(), predicted.tolist(), strict=True))
         counts = {(names[wanted], names[got]): count for (wanted, got), count in pairs.items()}
         return Confusion(self.id, dict(sorted(counts.items())))
 
@@ -50,32 +65,64 @@ class Classification(MetricFamily):
         return self.choose("criterion", self.criterion, (c for c in suite.criteria if c.labels))
 
 
-class Recall(RateMetric):
+class Labels(NamedTuple):
+    """The expected and the predicted class of each cell of a table, and whether that is right."""
+
+    codes: dict[str, int]
+    expected: NDArray[np.intp]
+    predicted: NDArray[np.intp]
+    right: Column
+
+    @classmethod
+    def of(cls, expected: Sequence[str], predicted: Sequence[str], right: Column) -> "Labels":
+        codes: dict[str, int] = {}
+        wanted, got = (
+            np.array(
+                [codes.setdefault(label, len(codes)) for label in side], dtype=np.intp
+            ).reshape(right.status.shape)
+            for side in (expected, predicted)
+        )
+        return cls(codes, wanted, got, right)
+
+    def code(self, label: str) -> int:
+        return self.codes.get(label, _OTHER)
+
+
+class OfLabels(Metric):
+    """A metric of the labels that its `source` reads from a table."""
+
+    source: Callable[[Table], Labels]
+
+
+class OfOneClass(OfLabels):
+    """A metric of one class against all the others."""
+
+    label: str
+    is_main: bool = False  # as for the positive class of a binary classifier
+
+    @property
+    def is_detail(self) -> bool:  # type: ignore[override]
+        return not self.is_main
+
+
+class Recall(OfOneClass, RateMetric):
     """The share of a class's cases that were given its label."""
 
-    is_detail: ClassVar[bool] = True
-
-    label: str
-
     def read(self, table: Table, rows: Rows) -> Column:
-        labels = labels_of(table, *self.criteria)
-        expected = labels.expected == labels.code(self.label)
-        return table.judged(*self.criteria).only(expected).take(rows)
+        labels = self.source(table)
+        return labels.right.only(labels.expected == labels.code(self.label)).take(rows)
 
 
-class Precision(RateMetric):
+class Precision(OfOneClass, RateMetric):
     """The share of the predictions of a class that were right."""
 
-    is_detail: ClassVar[bool] = True
     is_paired: ClassVar[bool] = False  # two runs predict a class on different cases
 
-    label: str
-
     def read(self, table: Table, rows: Rows) -> Column:
-        labels, column = labels_of(table, *self.criteria), table.judged(*self.criteria)
+        labels = self.source(table)
         # A case with no answer might have been given this label.
-        predicted = (labels.predicted == labels.code(self.label)) | (column.status > OBSERVED)
-        return column.only(predicted).take(rows)
+        unknown = labels.right.status > OBSERVED
+        return labels.right.only((labels.predicted == labels.code(self.label)) | unknown).take(rows)
 
     def estimator(self, values: Column, policy: Policy) -> Estimator:
         """Each prediction counts once, so a case weighs as much as its replicates that made it."""
@@ -94,32 +141,78 @@ class Precision(RateMetric):
         return stats.mean_evidence(predictions.sample((0, 1)), weighting=policy.cluster_weighting)
 
 
-class Labels(NamedTuple):
-    """The expected and the predicted class of each cell of a table, as positions in `names`."""
+class _MeanF1(OfLabels, PairedSetMetric):
+    """The mean F1 of some classes. Each observation is an expected and a predicted class."""
 
-    names: list[str]
-    expected: NDArray[np.intp]
-    predicted: NDArray[np.intp]
+    def scored_classes(self) -> Sequence[str]:
+        raise NotImplementedError
 
-    def code(self, label: str) -> int:
-        return self.names.index(label) if label in self.names else -1
+    def read(self, table: Table, rows: Rows) -> Column:
+        labels, classes = self.source(table), self.scored_classes()
+        places = np.full(len(labels.codes) + 1, _OTHER)  # the last is for classes that it lacks
+        places[[labels.code(each) for each in classes]] = range(len(classes))
+        pairs = places[np.stack([labels.expected, labels.predicted], axis=2)]
+        return replace(labels.right, observations=pairs).take(rows)
 
+    def evidence(
+        self, values: Column, baseline: Column | None, policy: Policy
+    ) -> "stats.SetEvidence":
+        count = len(self.scored_classes())
 
-def labels_of(table: Table, criterion: Criterion) -> Labels:
-    def build() -> Labels:
-        path = (criterion.truth or TruthLocation()).output_path
-        wanted = [_expected_label(criterion, case) for case, _ in table.cells()]
-        right = (table.judged(criterion).numbers == 1).ravel().tolist()
-        got = [
-            label if passed else _label(criterion, result and pick(result.execution.output, path))
-            for label, passed, result in zip(wanted, right, table.results, strict=True)
-        ]
-        code: dict[str, int] = {}
-        expected, predicted = (
-            np.reshape([code.setdefault(label, len(code)) for label in side], table.shape)
-            for side in (wanted, got)
+        def predictions(column: Column) -> stats.Sample:
+            assert column.observations is not None
+            expected, given = np.moveaxis(column.observations, 2, 0)
+            # The judgment prevails over the label, since a person may have overruled it.
+            right, wrong = column.numbers == 1, column.numbers == 0
+            other = np.where(given == expected, _OTHER, given)
+            numbers = np.select([right, wrong], [expected, other], np.nan)
+            return replace(column, numbers=numbers).sample((_OTHER, count))
+
+        assert values.observations is not None
+        return stats.f1_evidence(
+            predictions(values),
+            values.observations[:, 0, 0],
+            range(count),
+            baseline=predictions(baseline) if baseline else None,
+            weighting=policy.cluster_weighting,
         )
-        return Labels(list(code), expected, predicted)
+
+
+class F1(OfOneClass, _MeanF1):
+    """The harmonic mean of a class's precision and recall."""
+
+    def scored_classes(self) -> Sequence[str]:
+        return [self.label]
+
+
+class MacroF1(_MeanF1):
+    """The mean F1 of the expected classes."""
+
+    classes: Sequence[str]
+
+    def scored_classes(self) -> Sequence[str]:
+        return self.classes
+
+    def on_slice(self, table: Table, rows: Rows) -> Self:
+        labels = self.source(table)
+        expected = set(labels.expected[rows][labels.right.status[rows] >= OBSERVED].tolist())
+        classes = [each for each in self.classes if labels.code(each) in expected]
+        return self.model_copy(update={"classes": classes or self.classes})
+
+
+OF_ONE_CLASS: dict[str, type[OfOneClass]] = {"precision": Precision, "recall": Recall, "f1": F1}
+
+
+def _labels_of(criterion: Criterion, table: Table) -> Labels:
+    def build() -> Labels:
+        truth, right = criterion.truth or TruthLocation(), table.judged(criterion)
+        wanted = [_expected_label(criterion, case) for case, _ in table.cells()]
+        passes = (right.numbers == 1).ravel().tolist()
+        got = [
+            label if passed else _label(criterion, each and truth.output_in(each.execution.output))
+            for label, passed, each in zip(wanted, passes, table.results, strict=True)
+        ]
+        return Labels.of(wanted, got, right)
 
     return table.cached(("labels", criterion.name), build)
 
@@ -130,6 +223,6 @@ def _expected_label(criterion: Criterion, case: Case) -> str:
 
 def _label(criterion: Criterion, value: object) -> str:
     if value is ABSENT or value is None:
-        return _NO_LABEL
+        return NO_LABEL
     text = value if isinstance(value, str) else excerpt(value)
     return (criterion.labels or LabelFormat()).normalize(text)

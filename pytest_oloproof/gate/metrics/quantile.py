@@ -8,17 +8,11 @@ from pydantic import Field
 
 from pytest_oloproof import stats
 from pytest_oloproof.gate.metrics.base import Estimator, Metric
+from pytest_oloproof.gate.metrics.measures import MEASURES
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.scale import Scale
 from pytest_oloproof.gate.table import Column, Rows, Table
 from pytest_oloproof.model.run import SuiteRun
-
-_MEASURES = {
-    "latency_ms": Scale(1, 1, " ms"),
-    "input_tokens": Scale(1, 1, ""),
-    "output_tokens": Scale(1, 1, ""),
-    "cost_usd": Scale(1, 6, " USD"),
-}
 
 
 class Quantile(Metric):
@@ -34,8 +28,8 @@ class Quantile(Metric):
         scores = {each.name: each for each in suite.criteria if each.score_range}
         if self.source in scores:
             return [self.resting_on(scores[self.source])]
-        if self.source not in _MEASURES:
-            raise self._wrong_choice("source", self.source, [*_MEASURES, *scores])
+        if self.source not in MEASURES:
+            raise self._wrong_choice("source", self.source, [*MEASURES, *scores])
         return [self]
 
     @property
@@ -44,7 +38,7 @@ class Quantile(Metric):
 
     @property
     def scale(self) -> Scale:  # type: ignore[override]
-        return Metric.scale if self.criteria else _MEASURES[self.source]
+        return Metric.scale if self.criteria else MEASURES[self.source]
 
     @property
     def lower_is_better(self) -> bool:  # type: ignore[override]

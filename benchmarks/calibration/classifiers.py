@@ -1,0 +1,159 @@
+"""F1, macro-F1, ROC AUC, average precision, Brier score and log loss: seeded simulation."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from common import PROMISED, heading, misses, percent, row
+from scipy import special
+from scipy.stats import binom
+from simulated import BEYOND_LUCK
+
+from pytest_oloproof import stats
+
+
+def scores(prevalence, separation, *, spread=1.0, hopeless=0.0, levels=None):
+    """Normal scores. A share `hopeless` of the cases is scored confidently and wrongly."""
+
+    def draw(random, units):
+        positive = random.random(units) < prevalence
+        side = np.where(positive, 1, -1)
+        z = side * separation / 2 + random.normal(size=units) * np.where(positive, spread, 1)
+        chance = special.expit(z - 12 * side * (random.random(units) < hopeless))
+        return positive, np.round(chance * levels) / levels if levels else chance
+
+    return draw
+
+
+def labels(shares, accuracy):
+    """A mistake is a prediction of the next class. `accuracy` may differ by class."""
+    shares = np.array(shares) / np.sum(shares)
+
+    def draw(random, units):
+        expected = random.choice(len(shares), units, p=shares)
+        wrong = random.random(units) > np.broadcast_to(accuracy, len(shares))[expected]
+        return expected, (expected + wrong) % len(shares)
+
+    return draw
+
+
+@dataclass(frozen=True)
+class Population:
+    """A classifier and its cases, and how a suite holds them."""
+
+    name: str
+    draw: Callable
+    classes: int = 0  # 0: it gives scores
+    sizes: tuple = (30, 200, 1000)
+    arrange: str = "cases"
+
+    def sample(self, random, units, *, whole=False):
+        """The true classes, the answers, and the keywords of the estimate."""
+        truth, values = self.draw(random, units)
+        sample = partial(stats.Sample, value_range=(0, max(self.classes, 1)))
+        right = truth if self.classes else truth * 0.9 + 0.05
+        wrong = (truth + 1) % self.classes if self.classes else 1 - right
+        if self.arrange == "paired":  # the candidate breaks 3% of the cases and fixes 10% of them
+            change = random.random(units)
+            new = np.select([change < 0.03, change > 0.9], [wrong, right], values)
+            return truth, sample(new), {"baseline": sample(values)}
+        if self.arrange == "replicates":
+            slips = random.random((units, 3)) < 0.05
+            return truth, sample(np.where(slips, wrong[:, None], values[:, None])), {}
+        if self.arrange == "missing" and not whole:  # half of the bad answers are lost
+            bad = values != truth if self.classes else abs(values - truth) > 0.5
+            return truth, sample(np.where(bad & (random.random(units) < 0.5), np.nan, values)), {}
+        if self.arrange in ("case", "group"):  # 1 to 6 like cases, and the larger fail more often
+            sizes = random.integers(1, 7, units)
+            values = np.where(random.random(units) < sizes / 60, wrong, values)
+            groups = np.arange(units).repeat(sizes)
+            return truth[groups], sample(values[groups], groups), {"weighting": self.arrange}
+        return truth, sample(values), {}
+
+    def metrics(self):
+        if self.classes:
+            return {
+                "F1": partial(stats.f1_evidence, classes=[self.classes - 1]),
+                "macro-F1": partial(stats.f1_evidence, classes=range(self.classes)),
+            }
+        ranking = {"AUC": stats.roc_auc_evidence, "AP": stats.average_precision_evidence}
+        return ranking | (LOSSES if self.arrange == "cases" else {})
+
+
+def loss_evidence(loss, most, sample, positive):
+    given = np.where(positive, sample.values[:, 0], 1 - sample.values[:, 0])
+    return stats.mean_evidence(stats.Sample(loss(given), value_range=(0, most)))
+
+
+EPSILON = np.finfo(float).eps
+LOSSES = {
+    "Brier": partial(loss_evidence, lambda given: (1 - given) ** 2, 1),
+    "log loss": partial(loss_evidence, lambda p: -np.log(p.clip(EPSILON)), -np.log(EPSILON)),
+}
+ARRANGEMENTS = {
+    "paired": "against a baseline",
+    "replicates": "3 replicates",
+    "missing": "half of the bad answers lost",
+    "case": "groups of 1 to 6, by case",
+    "group": "groups of 1 to 6, by group",
+}
+SCORED = [
+    Population("no skill", scores(0.5, 0)),
+    Population("no skill, 5% positive", scores(0.05, 0)),
+    Population("AUC 0.76", scores(0.5, 1)),
+    Population("AUC 0.92, 32% positive", scores(0.32, 2)),
+    Population("AUC 0.98, 10% positive", scores(0.1, 3)),
+    Population("widely spread positives", scores(0.2, 3, spread=3)),
+    Population("perfect, but for 2% hopeless cases", scores(0.3, 12, hopeless=0.02)),
+    Population("five distinct scores", scores(0.3, 1.5, levels=4)),
+    *(
+        Population(f"AUC 0.92, {words}", scores(0.32, 2), 0, (30, 200), arrange)
+        for arrange, words in ARRANGEMENTS.items()
+    ),
+]
+LABELLED = [
+    Population("2 classes, 90% right", labels([1, 1], 0.9), 2),
+    Population("2 classes, 98% right", labels([1, 1], 0.98), 2),
+    Population("2 classes, one of 5%", labels([19, 1], [0.98, 0.6]), 2),
+    Population("3 classes, 50% right", labels([3, 2, 1], 0.5), 3),
+    Population("3 classes, 95% right", labels([1, 1, 1], 0.95), 3),
+    Population("10 classes, rare ones weak", labels(0.7 ** np.r_[:10], np.r_[0.98:0.3:10j]), 10),
+    Population("77 classes, 90% right", labels([1] * 77, 0.9), 77, (200, 1000, 3000)),
+    *(
+        Population(f"4 classes, {words}", labels([4, 3, 2, 1], 0.85), 4, (30, 200), arrange)
+        for arrange, words in ARRANGEMENTS.items()
+    ),
+]
+
+
+def count_misses(population, evidence, units, truth, draws):
+    random = np.random.default_rng([zlib.crc32(population.name.encode()), units])
+    wrong = np.zeros(2, dtype=int)
+    for _ in range(draws):
+        classes, sample, keywords = population.sample(random, units)
+        interval = evidence(sample, classes, **keywords).interval()
+        wrong += misses(interval.lower, interval.upper, truth)
+    return wrong.max()
+
+
+def report(quick):
+    # The truth is the estimate from a very large sample.
+    draws, very_many = (150, 50_000) if quick else (1000, 400_000)
+    for populations in SCORED, LABELLED:
+        names = list(populations[0].metrics())
+        title = f"Classifiers: the worse bound's error in percent, of {draws} draws"
+        heading(title, "Population", "Units", *names)
+        for population in populations[3::5] if quick else populations:
+            sizes = population.sizes[1:2] if quick else population.sizes
+            random, cells = np.random.default_rng(0), {name: [] for name in names}
+            classes, everything, keywords = population.sample(random, very_many, whole=True)
+            for name, evidence in population.metrics().items():
+                truth = evidence(everything, classes, **keywords).interval().estimate
+                for units in sizes:
+                    wrong = count_misses(population, evidence, units, truth, draws)
+                    cells[name].append(percent(wrong / draws))
+                    if binom.sf(wrong - 1, draws, PROMISED) < BEYOND_LUCK:
+                        yield f"{name}, {population.name}, {units} units: {wrong} of {draws}"
+            row(population.name, *(" / ".join(map(str, cell)) for cell in (sizes, *cells.values())))
