@@ -30,6 +30,7 @@ class Correction(NamedTuple):
     basis: Basis
     labels: int = 0
     judge_estimate: float | None = None  # before the correction
+    looks: int = 1  # how many sizes the sample has had, which divides the error rate
 
     def describe(self, scale: Scale) -> str:
         if self.basis in ("people", "judge"):
@@ -54,8 +55,7 @@ class Reading(NamedTuple):
 
     columns: list[Column]
     correction: Correction | None = None
-    evidence: stats.CorrectedEvidence | None = None
-    looks: int = 1  # how many sizes of the sample share the error rate
+    evidence: "stats.CorrectedEvidence | None" = None
 
     @property
     def sides(self) -> tuple[Column, Column | None]:
@@ -235,7 +235,7 @@ def _correct_by_sample(
     count = sum(int((~np.isnan(each.labels)).sum()) for each in samples)
     draws = (judge.labels.standing for side in sides for judge in side.judges)
     looks = max(each.looks for each in draws if each)
-    return Reading(verdicts, Correction("sample", count), evidence, looks)
+    return Reading(verdicts, Correction("sample", count, looks=looks), evidence)
 
 
 def _carry_over(columns: list[Column], examples: list[_Example], policy: Policy) -> Reading:

@@ -118,8 +118,8 @@ def estimate_corrected(
     assert evidence is not None
     assert correction is not None
     own = estimate(suite_key, metric, *reading.sides, policy, confidence=confidence, scope=scope)
-    if reading.looks > 1:
-        confidence = 1 - (1 - confidence) / reading.looks
+    if correction.looks > 1:
+        confidence = 1 - (1 - confidence) / correction.looks
     interval = evidence.interval(confidence)
     # Neither the bootstrap nor the betting interval has a corrected form.
     by_bootstrap = policy.cluster_method == "bootstrap" and interval.clusters is not None

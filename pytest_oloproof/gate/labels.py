@@ -12,8 +12,6 @@ from pytest_oloproof.model.rating import IMPORTED, Draw, Rating, rating_key, sho
 from pytest_oloproof.model.run import Result, SuiteRun
 from pytest_oloproof.model.values import digest
 
-LEAST_GROWTH = 1.5  # a sample that grows by less must share its error rate with its earlier sizes
-
 
 class Output(NamedTuple):
     """One replicate of one case. It has no `key` where there is nothing for a person to rate."""

@@ -49,7 +49,10 @@ def needed_sample_size(
     to_decide = estimator.units_to_decide(decided, found.confidence)
     ahead = SampleSize(unit, interval.units, to_decide, wrong_side)
     if isinstance(estimator, stats.CorrectedEvidence):
-        labels = estimator.labels_to_decide(decided, found.confidence)
+        alpha = 1 - found.confidence
+        if found.correction and found.basis == "sample":  # a larger sample is one more look
+            alpha *= found.correction.looks / (found.correction.looks + 1)
+        labels = estimator.labels_to_decide(decided, 1 - alpha)
         return ahead._replace(label_growth=labels / estimator.labels if labels else None)
     if with_power and not wrong_side:
         return ahead._replace(to_pass_likely=estimator.units_for_power(passes, found.confidence))

@@ -22,7 +22,7 @@ class Draw:
     question: str  # of the criterion
     number: int = 0  # higher for each later draw
     size: int
-    looks: int = 1  # 1, and one more for each time that it grew by a small step
+    looks: int = 1  # how many sizes it has had on these outputs
     system: str | None = None
     run_started: str = ""
     is_of_whole_suite: bool = True
@@ -174,8 +174,11 @@ def as_rated(suite: SuiteRun, result: Result, ratings: Iterable[Rating]) -> Resu
         ends = next(each for each in suite.criteria if each.name == rating.criterion).score_range
         word = f"rated {rating.word} by {rating.by}"
         score = ends and (ends[rating.good] if rating.score is None else rating.score)
+        if score is not None and math.isinf(score):
+            continue  # an open range has no end for Good or Bad to stand for
+        only_scores = ends and judgments[rating.criterion].passed is None
         judgments[rating.criterion] = Judgment(
-            passed=None if ends else rating.good,
+            passed=None if only_scores else rating.good,
             explanation=f"{word}: {rating.note}" if rating.note else word,
             score=score,
             details=judgments[rating.criterion].details,

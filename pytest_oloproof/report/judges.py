@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pytest_oloproof.errors import listing
 from pytest_oloproof.gate.correction import Side, can_carry_over, can_correct
 from pytest_oloproof.gate.estimate import Estimate
-from pytest_oloproof.gate.labels import LEAST_GROWTH, JudgeLabels
+from pytest_oloproof.gate.labels import JudgeLabels
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.sample_size import SampleSize
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.report.phrases import command_text, count_of
 
 _FIRST_SAMPLE = 100
+_LEAST_GROWTH = 1.5  # each enlargement costs confidence, so a small one is not worth it
 _ASSUME = "`assume_stable_judge: true` in the policy"
 
 
@@ -43,10 +44,13 @@ def _explain(found: Estimate, verdict: Verdict) -> str | None:
     alone, corrected = map(found.scale.figure, (correction.judge_estimate, found.interval.estimate))
     opening = f"The judge alone puts {name} at {alone}."
     if correction.basis == "sample":
+        enlarged = (
+            f" Since the sample was enlarged, its interval is at {found.confidence * 100:.4g}%."
+        )
         return (
             f"{opening} People checked {correction.labels:,} outputs picked at random, and "
             f"allowing for the mistakes that the judge made on those, they would put it at "
-            f"about {corrected} if they read them all."
+            f"about {corrected} if they read them all.{enlarged if correction.looks > 1 else ''}"
         )
     outcome = f"people would put it at about {corrected}"
     return (
@@ -60,23 +64,25 @@ def how_to_validate(decision: Decision, verdict: Verdict) -> str:
     """Advice for `evaluator_not_validated`."""
     found, sides = decision.estimate, _sides(decision, verdict)
     judges = [judge.labels for side in sides for judge in side.judges]
-    first, analysis = judges[0], verdict.analysis_of(found)
+    first, analysis = judges[0], verdict.analysis_behind(decision)
     if first.suite.unselected and verdict.policy.block_on_partial_run:
         return "Run every case: a sample to check the judge must be random over the whole suite."
     if found.basis != "judge" or decision.rule.kind.startswith("observed_"):
+        command = _review(decision, verdict, first, _next_size(first))
         names = listing(each.criterion for each in analysis.doubted_judges(decision.rule, found))
         return (
             f"The judge {names} has not shown {verdict.policy.least_agreement:.0%} agreement with "
             "people on both good and bad outputs. Give it a `calibration` file that has plenty of "
-            f"each, or rate more: {_review(verdict, sides, first, _next_size(first))}."
+            f"each, or rate more: {command}."
         )
     replicates = first.suite.replicates
     if not can_correct(found.metric, replicates):
+        command = _review(decision, verdict, first, first.most_labels)
         return (
             f"A sample cannot correct `{found.metric.name}`. Put the rule on the judge's own "
-            f"criterion, or rate every output: {_review(verdict, sides, first, first.most_labels)}."
+            f"criterion, or rate every output: {command}."
         )
-    advice = _ask_for_labels(verdict, sides, judges)
+    advice = _ask_for_labels(decision, verdict, judges)
     if not can_carry_over(found.metric, replicates):
         return advice
     if sides[0].carried_over(found.scope):
@@ -93,9 +99,9 @@ def outlook_text(ahead: SampleSize, decision: Decision, verdict: Verdict) -> str
     labels = next(judge.labels for side in sides for judge in side.judges)
     ways = []
     if found.basis == "sample" and ahead.label_growth:
-        size = _next_size(labels, max(ahead.label_growth, LEAST_GROWTH))
+        size = _next_size(labels, max(ahead.label_growth, _LEAST_GROWTH))
         more = count_of(size - labels.size, "more label")
-        ways.append(f"about {more} ({_review(verdict, sides, labels, size)})")
+        ways.append(f"about {more} ({_review(decision, verdict, labels, size)})")
     elif found.correction and ahead.label_growth:
         more = count_of(
             math.ceil(found.correction.labels * (ahead.label_growth - 1)), "more example"
@@ -114,24 +120,22 @@ def outlook_text(ahead: SampleSize, decision: Decision, verdict: Verdict) -> str
     if found.basis == "sample":
         return text
     judges = [judge.labels for side in sides for judge in side.judges]
-    return (
-        f"{text} Labels of these very outputs say more. {_ask_for_labels(verdict, sides, judges)}"
-    )
+    return f"{text} Labels of these very outputs say more. {_ask_for_labels(decision, verdict, judges)}"
 
 
-def _ask_for_labels(verdict: Verdict, sides: list[Side], judges: list[JudgeLabels]) -> str:
+def _ask_for_labels(decision: Decision, verdict: Verdict, judges: list[JudgeLabels]) -> str:
     for labels in judges:
         if not labels.standing:
-            command = _review(verdict, sides, labels, _next_size(labels))
+            command = _review(decision, verdict, labels, _next_size(labels))
             return f"Rate a random sample, to correct for the judge's mistakes: {command}."
         if lacking := len({each.key for each in labels.lacking}):
-            command = _review(verdict, sides, labels, labels.size)
-            whose = (
-                "" if labels in [each.labels for each in sides[0].judges] else " of the baseline"
-            )
+            command = _review(decision, verdict, labels, labels.size)
+            system = labels.suite.system_name
+            owner = "the baseline" if _is_baseline(decision, verdict, labels) else system
+            whose = f" of {owner}" if owner else ""
             outputs, verb = count_of(lacking, "sampled output"), "is" if lacking == 1 else "are"
             return f"Rate the {outputs}{whose} that {verb} new or still unrated: {command}."
-    command = _review(verdict, sides, judges[0], _next_size(judges[0]))
+    command = _review(decision, verdict, judges[0], _next_size(judges[0]))
     return f"The sample has no label for these cases, so enlarge it: {command}."
 
 
@@ -144,14 +148,22 @@ def _next_size(labels: JudgeLabels, growth: float = 2) -> int:
 
 def _sides(decision: Decision, verdict: Verdict) -> list[Side]:
     found = decision.estimate
-    analysis, compares = verdict.analysis_of(found), found.baseline_values is not None
+    analysis, compares = verdict.analysis_behind(decision), found.baseline_values is not None
     return analysis.sides(found.metric, found.scope, analysis.views[-1], against_baseline=compares)
 
 
-def _review(verdict: Verdict, sides: list[Side], labels: JudgeLabels, size: int) -> str:
+def _review(decision: Decision, verdict: Verdict, labels: JudgeLabels, size: int) -> str:
     options = ["--sample", str(size)]
     if sum(each.is_model_judge for each in labels.suite.criteria) > 1:
         options.append(f"--criterion={labels.criterion.name}")
-    is_ours = labels in [each.labels for each in sides[0].judges]
-    baseline = None if is_ours or not verdict.baseline else verdict.baseline.id
+    baseline = (
+        verdict.baseline.id
+        if verdict.baseline and _is_baseline(decision, verdict, labels)
+        else None
+    )
     return command_text(verdict, "review", *options, run=baseline)
+
+
+def _is_baseline(decision: Decision, verdict: Verdict, labels: JudgeLabels) -> bool:
+    is_of_this_run = any(labels.suite is each for each in verdict.run.suites)
+    return decision.rule.against is None and not is_of_this_run

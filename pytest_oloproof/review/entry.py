@@ -39,6 +39,9 @@ class Entry:
     def new_rating(self, word: bool | float, note: str, by: str) -> Rating:
         """`word` is Good, Bad or a score. A label stays in its sample, and keeps its blind word."""
         score = None if isinstance(word, bool) else self._check_score(word)
+        ends = self.criterion.score_range
+        if ends and score is None and math.isinf(ends[bool(word)]):
+            raise ConfigError(f"`{self.criterion.name}` has an open range, so give a score")
         good = word if score is None else is_good(score, self.criterion)
         rating = Rating(
             suite=self.suite.name,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pytest_oloproof.errors import ConfigError, listing, suggestion
-from pytest_oloproof.gate.labels import LEAST_GROWTH, JudgeLabels, Output
+from pytest_oloproof.gate.labels import JudgeLabels, Output
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.rating import IMPORTED, Draw, Rating, judge_passed, short_key
@@ -143,9 +143,8 @@ class Sampler:
             if (standing.outputs, standing.size, standing.imported) == (outputs, size, imported):
                 return standing
             if {*standing.outputs} <= {*outputs}:
-                # Adding a few labels until the rule passes gives luck many chances.
-                is_small_step = standing.size < size < LEAST_GROWTH * standing.size
-                looks = standing.looks + (is_small_step and labels.is_complete)
+                # Each enlargement after a verdict gives luck another chance to pass the rule.
+                looks = standing.looks + (size > standing.size and labels.is_complete)
         has_all = len(suite.results) == len(suite.cases) * suite.replicates
         return Draw(
             question=labels.criterion.question,

@@ -67,7 +67,7 @@ def test_a_lenient_judge_is_corrected_to_what_people_would_say(people):
     assert decision.estimate.interval == stats.corrected_evidence(sample).interval()
     assert decision.estimate.interval.lower < 0.6 < decision.estimate.interval.upper
     assert decision.state != "PASS"
-    assert decision.estimate.correction == ("sample", 100, 0.8)
+    assert decision.estimate.correction == ("sample", 100, 0.8, 1)
     assert "The judge alone puts right at 80.0%. People checked 100" in " ".join(remarks(verdict))
 
 
@@ -120,12 +120,14 @@ def test_a_size_given_by_mistake_goes_with_its_ratings(people):
     assert people.decision(suite, floor(0.1)).estimate.correction.labels == 30
 
 
-def test_growing_a_sample_in_small_steps_shares_the_error_rate(people):
+def test_each_enlargement_of_a_sample_divides_the_error_rate(people):
     suite, levels = judged(FAITHFUL), []
-    for size in 20, 40, 41, 42:
+    for size in 20, 20, 40, 41:
         people.rate(suite, size)
         levels.append(people.decision(suite, floor(0.7)).estimate.confidence)
     assert levels == pytest.approx([0.95, 0.95, 0.975, 1 - 0.05 / 3])
+    people.rate(next_version(FAITHFUL), 41)
+    assert people.decision(next_version(FAITHFUL), floor(0.7)).estimate.confidence == 0.95
 
 
 def test_ratings_made_in_the_open_never_raise_a_bound(people):
@@ -303,9 +305,12 @@ def test_each_system_is_corrected_by_its_own_labels(people):
     people.rate(honest, 40)
     states = [each.state for each in people.verdict([honest, smooth], floor(0.8)).decisions]
     assert states == ["PASS", "INSUFFICIENT_EVIDENCE"]
+    versus_honest = versus("non_inferiority", margin=0.1, against="honest")
+    assert "of smooth" in advised(people, [honest, smooth], versus_honest)
     assert len(people.rate([honest, smooth], 40)) == 40
     states = [each.state for each in people.verdict([honest, smooth], floor(0.8)).decisions]
     assert states == ["PASS", "FAIL"]
+    assert people.decision([honest, smooth], versus_honest).state == "FAIL"
 
 
 def test_scores_are_corrected_by_peoples_scores_and_never_carried_over(people):
@@ -333,7 +338,7 @@ def test_a_judge_joined_with_a_plain_criterion_is_corrected(people):
     )
     people.rate(suite, 100)
     found = people.decision(suite, floor(0.6, "both")).estimate
-    assert found.correction == ("sample", 100, 0.75)
+    assert found.correction == ("sample", 100, 0.75, 1)
     assert found.interval.lower < 0.5 < found.interval.upper < 0.7
 
 
