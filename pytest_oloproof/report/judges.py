@@ -120,7 +120,8 @@ def outlook_text(ahead: SampleSize, decision: Decision, verdict: Verdict) -> str
     if found.basis == "sample":
         return text
     judges = [judge.labels for side in sides for judge in side.judges]
-    return f"{text} Labels of these very outputs say more. {_ask_for_labels(decision, verdict, judges)}"
+    own_labels = _ask_for_labels(decision, verdict, judges)
+    return f"{text} Labels of these very outputs say more. {own_labels}"
 
 
 def _ask_for_labels(decision: Decision, verdict: Verdict, judges: list[JudgeLabels]) -> str:
