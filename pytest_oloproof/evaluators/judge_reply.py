@@ -1,0 +1,92 @@
+"""Reading a model judge's answer from its reply: loose writing is read, and doubt is refused."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from pytest_oloproof.model.values import as_text
+
+_WORD = r"-?\w++(?:[./]\w++)*+"
+_QUOTES = r"""["'“”*`]{0,4}+"""
+# After a closing brace, a comma or a small letter goes on with a sentence about the object.
+_SENTENCE_GOES_ON = r"[ \t`]*+(?-i:[,;a-z])"
+_VALUE_ENDS = rf"""\s*+,?\s*+\}}(?!{_SENTENCE_GOES_ON})|,\s*+["'“]?reasoning|[., \t*]*+$"""
+
+
+class Reading(NamedTuple):
+    """What a judge answered."""
+
+    word: str  # the verdict, score or winner, in lower case
+    reasoning: str
+    prose: str  # what the reply says outside its JSON object
+
+
+def read_answer(text: str, key: str, shown: str) -> Reading | None:
+    """The one value that the reply gives for `key`. `shown` is the data that the judge saw."""
+    text = text.rpartition("</think>")[2].strip()
+    if text.startswith("<think>"):
+        return None
+    start, end = text.find("{"), text.rfind("}") + 1
+    before, body, after = (text[:start], text[start:end], text[end:])
+    if not 0 <= start < end:
+        before, body, after = text, "", ""
+    prose, fields = f"{before}\n{after}", _parse_object(body)
+    if key in fields and not re.match(_SENTENCE_GOES_ON, after):
+        words = {str(fields[key]).strip().lower(), *_find_mentions(prose, key)}
+        reasoning = as_text(fields.get("reasoning", ""))
+    elif not body and re.fullmatch(rf"{_QUOTES}{_WORD}\.?{_QUOTES}", text):
+        words, reasoning = {text.strip("\"'“”*`.").lower()}, ""
+    elif _states_answer(prose if fields else text, key):
+        words, reasoning = _find_mentions(text, key), _find_reasoning(text, key)
+    else:
+        return None
+    if len(words) != 1:
+        return None
+    [word] = words
+    # An output may hold an answer of its own, in the hope that the judge quotes it.
+    if re.search(rf"{key}(?:\\[nrt]|\W)+{re.escape(word)}", shown, re.IGNORECASE):
+        stands_alone = key in fields and re.fullmatch(r"(?:```(?:json)?|[`\s])*+", prose)
+        if not stands_alone or reasoning in shown:
+            return None
+    return Reading(word, reasoning, prose)
+
+
+def _parse_object(text: str) -> dict[str, Any]:
+    """The object with its keys in lower case. It is empty if it is not JSON or repeats a key."""
+
+    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = {name.lower(): value for name, value in pairs}
+        return fields if len(fields) == len(pairs) else {}
+
+    try:
+        return dict(json.loads(text, strict=False, object_pairs_hook=build))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _pair(key: str) -> str:
+    return rf"\b{key}{_QUOTES}[ \t]*+[:=]{_QUOTES}\s*+{_QUOTES}({_WORD}){_QUOTES}"
+
+
+def _find_mentions(text: str, key: str) -> set[str]:
+    """Every value that follows `key`, whether the judge states it or only speaks of it."""
+    unfenced = re.sub(r"```\w*", "~", text).replace('\\"', '"')
+    return {word.lower() for word in re.findall(_pair(key), unfenced, re.IGNORECASE)}
+
+
+def _states_answer(text: str, key: str) -> bool:
+    """Whether `key: value` is a line of its own, or a member of the outermost object."""
+    starts = r"(?:^[ \t#-]*+|[{,]\s*+)"
+    pattern = rf"{starts}{_QUOTES}(?:final )?{_pair(key)}(?:{_VALUE_ENDS})"
+    found = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)
+    if not found:
+        return False
+    depth = text.count("{", 0, found.start(1)) - text.count("}", 0, found.start(1))
+    return depth == 1 or (depth == 0 and not found[0].startswith(","))
+
+
+def _find_reasoning(text: str, key: str) -> str:
+    """The `reasoning` of an object that is not quite JSON, or else the whole reply."""
+    pattern = rf"""reasoning["']?\s*:\s*["'](.*?)(?:["'][\s,]*+(?:["']?{key}|\}})|\Z)"""
+    found = re.search(pattern, text, re.IGNORECASE | re.DOTALL)
+    return found[1] if found else text
