@@ -80,12 +80,12 @@ def test_anchors_and_merges(read):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("\nmin_clusters: 5", ":2: min_clusters: Input should be greater than or equal to 10"),
+        ("\nmin_clusters: 5", ":2: min_clusters: must be 10 or more"),
         ("version: latest", ":1: version: name a fixed version"),
         ("Min_cluster: 5", ":1: Min_cluster: unknown key; did you mean `min_clusters`?"),
         ("dataset:\n  pth: a", ":2: dataset.pth: unknown key; did you mean `path`?"),
-        ("dataset:\n  input: a", ":1: dataset.path: Field required"),
-        ("evaluators:\n- type: regex", ":2: evaluators.0.pattern: Field required"),
+        ("dataset:\n  input: a", ":1: dataset.path: this key is required"),
+        ("evaluators:\n- type: regex", ":2: evaluators.0.pattern: this key is required"),
         (
             "evaluators:\n- type: json_schema\n  zzz: 1",
             ":3: evaluators.0.zzz: unknown key; the choices are schema, type",
@@ -120,7 +120,7 @@ def test_features_of_the_other_tool_are_named_as_such(message):
 
 def test_a_part_is_validated_in_its_place(read):
     document = read("evaluators:\n- {}\n- type: regex\n  pattern: []")
-    with pytest.raises(ConfigError, match=r"p.yaml:4: evaluators.1.pattern: .* valid string"):
+    with pytest.raises(ConfigError, match=r"p.yaml:4: evaluators.1.pattern: must be text"):
         document.validate(Pattern, at=("evaluators", 1))
 
 
