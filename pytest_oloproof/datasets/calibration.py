@@ -9,9 +9,8 @@ from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.labels import read_labels
 from pytest_oloproof.datasets.loading import read_cases_as_written
 from pytest_oloproof.datasets.row import Row, find_columns_by_path, gather
-from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
+from pytest_oloproof.datasets.sheet import Sheet, read_sheet
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import digest, plain
 
@@ -25,12 +24,13 @@ class CalibrationExample:
     good: bool
 
 
-def load_calibration(path: Path) -> list[CalibrationExample]:
+def load_calibration(path: Path, spec: DatasetSpec | None = None) -> list[CalibrationExample]:
     """The labelled examples. A repeated one counts once, and one with a blank label not at all."""
-    sheet = parse_sheet(read_text(path), path, ["input"])
+    spec = spec or DatasetSpec(path=str(path))
+    sheet = read_sheet(path, spec.names("input"), spec)
     if not sheet.rows:
-        raise ConfigError("the file has no rows", file=path)
-    cases = read_cases_as_written(sheet, DatasetSpec(path=str(path)))
+        raise ConfigError("the file has no rows", file=sheet.path)
+    cases = read_cases_as_written(sheet, spec)
     outputs = [_read_output(sheet, row) for row in sheet.rows]
     ids = [
         digest(plain(case.input), plain(case.expected), output)[:12]
@@ -42,7 +42,7 @@ def load_calibration(path: Path) -> list[CalibrationExample]:
         for example_id, (good, at) in read_labels(sheet, ids).items()
     ]
     if not examples:
-        raise ConfigError("no row has a label", file=path)
+        raise ConfigError("no row has a label", file=sheet.path)
     return examples
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Final, Literal
 
 from pydantic import Field, model_validator
 
 from pytest_oloproof.datasets.row import ColumnsByPath, find_column, find_columns_by_path
+from pytest_oloproof.datasets.sheet import BINARY_SUFFIXES, SheetLayout
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.model.values import column_key
 
 ROLES: Final = ("input", "expected", "id", "group_id")
@@ -19,20 +20,35 @@ _LOOKALIKES: Final = {
 }
 
 
-class DatasetSpec(StrictModel):
+class DatasetSpec(SheetLayout):
     """A file of cases, and the columns that hold their parts where the names differ."""
 
     path: str = Field(min_length=1)
-    input: str | list[str] | None = Field(None, min_length=1)
-    expected: str | list[str] | None = Field(None, min_length=1)
-    id: str | None = Field(None, min_length=1)
-    group_id: str | None = Field(None, min_length=1)
+    input: str | list[str] | None = Field(default=None, min_length=1)
+    expected: str | list[str] | None = Field(default=None, min_length=1)
+    id: str | None = Field(default=None, min_length=1)
+    group_id: str | None = Field(default=None, min_length=1)
     repeats: Literal["merged", "independent"] = "merged"  # what rows with one input count as
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, data: Any) -> Any:
         return {"path": data} if isinstance(data, str) else data
+
+    @property
+    def read_only_reason(self) -> str | None:
+        """Why the file cannot be edited in place, if it cannot."""
+        if (suffix := Path(self.path).suffix.lower()) in BINARY_SUFFIXES:
+            kind = f"a {suffix} file"
+        elif self.columns or self.rows:
+            kind = f"a file that is read with `{'columns' if self.columns else 'rows'}`"
+        else:
+            return None
+        return f"{kind} is read-only: edit it yourself, or save its cases as .jsonl, .yaml or .csv"
+
+    def refuse_editing(self, folder: Path) -> None:
+        if self.read_only_reason:
+            raise ConfigError(self.read_only_reason, file=folder / self.path)
 
     def names(self, role: str) -> list[str]:
         """The columns that should hold this part of a case."""

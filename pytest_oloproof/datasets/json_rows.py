@@ -4,7 +4,11 @@ import json
 import math
 import re
 import sys
+from bisect import bisect
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
@@ -14,6 +18,7 @@ from pytest_oloproof.files.text import MAX_NESTING, MAX_ROW_CHARACTERS, TOO_DEEP
 
 # Joining files leaves byte-order marks between rows.
 _GAP: Final = re.compile(r"[\s\ufeff]*(?:,\s*)?")
+_COLON: Final = re.compile(r"\s*:\s*")
 _SURROGATE: Final = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -94,8 +99,7 @@ def read_json_rows(text: str, path: Path) -> tuple[list[Row], bool]:
             if offset + stop - at > MAX_ROW_CHARACTERS:
                 raise ConfigError(TOO_LONG, file=path, line=line) from None
             error = json.JSONDecodeError(error.msg, text, offset + error.pos)
-            cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-            raise ConfigError(f"not valid JSON: {cause}", file=path, line=line) from None
+            raise ConfigError(_explain_syntax(error), file=path, line=line) from None
         rows.append(Row(fields, line, at, offset + end))
         at = offset + end
     if (rest := text[at:].rstrip()) != ("]" if listed else ""):
@@ -106,3 +110,71 @@ def read_json_rows(text: str, path: Path) -> tuple[list[Row], bool]:
             )
         raise ConfigError(problem, file=path, line=line)
     return rows, listed
+
+
+def _explain_syntax(error: json.JSONDecodeError) -> str:
+    cause = error.msg.removesuffix(" at")
+    return f"not valid JSON: {cause} at line {error.lineno}, column {error.colno}"
+
+
+# Finds where a value ends. It keeps no object, so a huge document is not built to be skipped.
+_skip: Final = json.JSONDecoder(object_pairs_hook=len, parse_int=len).raw_decode
+
+
+@dataclass(frozen=True)
+class JsonPart:
+    """A value in valid JSON text, which is decoded only when it is asked for."""
+
+    text: str
+    start: int
+    line_ends: list[int]
+
+    @property
+    def line(self) -> int:
+        return bisect(self.line_ends, self.start) + 1
+
+    @property
+    def value(self) -> Any:
+        try:
+            return decode_json(self.text, self.start)[0]
+        except ConfigError as error:
+            error.line = self.line
+            raise
+
+    @cached_property
+    def children(self) -> "dict[str | int, JsonPart] | None":
+        text, opening = self.text, self.text[self.start]
+        if opening not in "[{":
+            return None
+        children: dict[str | int, JsonPart] = {}
+        at = self.start + 1
+        while text[at := _pass(_GAP, text, at)] not in "]}":
+            key: str | int = len(children)
+            if opening == "{":
+                key, at = _skip(text, at)
+                at = _pass(_COLON, text, at)
+            child = JsonPart(text, at, self.line_ends)
+            if children.setdefault(key, child) is not child:
+                raise ConfigError("given twice", line=child.line, key=str(key))
+            at = _skip(text, at)[1]
+        return children
+
+
+def split_documents(text: str) -> Iterator[JsonPart]:
+    """The one value of a JSON file, or each of those in JSON Lines."""
+    line_ends = [match.start() for match in re.finditer("\n", text)]
+    at = 0
+    while (at := _pass(_GAP, text, at)) < len(text):
+        document = JsonPart(text, at, line_ends)
+        try:
+            at = _skip(text, at)[1]
+        except json.JSONDecodeError as error:
+            raise ConfigError(_explain_syntax(error), line=error.lineno) from None
+        except RecursionError:
+            raise ConfigError(TOO_DEEP, line=document.line) from None
+        yield document
+
+
+def _pass(separator: re.Pattern[str], text: str, at: int) -> int:
+    match = separator.match(text, at)
+    return match.end() if match else at

@@ -6,7 +6,7 @@ from typing import Final
 
 from pytest_oloproof.datasets.recorded import read_by_case
 from pytest_oloproof.datasets.row import Row, find_column
-from pytest_oloproof.datasets.sheet import Sheet
+from pytest_oloproof.datasets.sheet import Sheet, SheetLayout
 from pytest_oloproof.errors import ConfigError, listing, suggestion
 from pytest_oloproof.model.values import column_key, excerpt
 
@@ -15,9 +15,11 @@ _GOOD: Final = ("good", "pass", "passed", "yes", "true", "1", "1.0")
 _BAD: Final = ("bad", "fail", "failed", "no", "false", "0", "0.0")
 
 
-def load_labels(path: Path, column: str | None = None) -> dict[str, bool]:
+def load_labels(
+    path: Path, column: str | None = None, layout: SheetLayout | None = None
+) -> dict[str, bool]:
     """Whether each rated case is good. A blank label means that the case was not rated."""
-    sheet, ids = read_by_case(path)
+    sheet, ids = read_by_case(path, layout)
     return {case_id: good for case_id, (good, _) in read_labels(sheet, ids, column).items()}
 
 

@@ -9,18 +9,17 @@ from typing import Final
 from pytest_oloproof.datasets.cell import BLANK
 from pytest_oloproof.datasets.columns import ROLES, ColumnRoles, DatasetSpec, assign_roles
 from pytest_oloproof.datasets.row import Row, gather, read_id
-from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
+from pytest_oloproof.datasets.sheet import Sheet, read_sheet
 from pytest_oloproof.errors import ConfigError, suggestion
-from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.values import column_key, digest, plain
+from pytest_oloproof.model.values import column_key, digest, excerpt, plain
 
 _OPENS_JSON: Final = re.compile(r"\s*[{\[]")
+_ASSERTION: Final = re.compile(r"[a-z][a-z0-9-]*(\([0-9.]+\))?:|(not-)?(is|contains)-[a-z]+$")
 
 
 def load_dataset(spec: DatasetSpec, folder: Path) -> tuple[Case, ...]:
-    path = folder / spec.path
-    return read_cases(parse_sheet(read_text(path), path, spec.names("input")), spec)
+    return read_cases(read_sheet(folder / spec.path, spec.names("input"), spec), spec)
 
 
 def read_cases(sheet: Sheet, spec: DatasetSpec) -> tuple[Case, ...]:
@@ -37,7 +36,11 @@ def read_cases_as_written(sheet: Sheet, spec: DatasetSpec) -> list[Case]:
             if not (roles := roles_by_columns.get(columns := tuple(row.fields))):
                 roles = roles_by_columns[columns] = assign_roles(spec, columns)
             cases.append(_read_case(row, roles, sheet))
+            if not spec.expected and roles.expected.get(()) == "__expected":
+                _refuse_assertion(row.fields["__expected"])
         except ConfigError as error:
+            if not roles and len(sheet.rows) == 1 and not sheet.is_table and not spec.rows:
+                error.problem += _suggest_rows(row)
             raise sheet.locate(error, row) from None
     for roles in roles_by_columns.values() if sheet.header else ():
         _refuse_broken_json(sheet, [*roles.input.values(), *roles.expected.values()])
@@ -123,6 +126,24 @@ def _read_case(row: Row, roles: ColumnRoles, sheet: Sheet) -> Case:
         metadata=metadata,
         line=row.line,
     )
+
+
+def _suggest_rows(document: Row) -> str:
+    """Advice for a file whose one row is a document that holds a list of rows."""
+    for name, value in document.fields.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            return f". If the rows are inside `{name}`, add `rows: {name}`"
+    return ""
+
+
+def _refuse_assertion(value: object) -> None:
+    """promptfoo's column holds checks, such as `contains: owl`, and no output would equal one."""
+    if isinstance(value, str) and _ASSERTION.match(value):
+        problem = (
+            f"{excerpt(value)} is a promptfoo assertion, not an expected value. Keep the value "
+            "alone and choose an evaluator, or under `dataset` write `expected: __expected`"
+        )
+        raise ConfigError(problem, key="__expected")
 
 
 def _require_mapped(spec: DatasetSpec, columns: set[str], file: Path) -> None:

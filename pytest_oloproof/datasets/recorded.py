@@ -13,18 +13,17 @@ from pytest_oloproof.datasets.row import (
     gather,
     read_id,
 )
-from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
+from pytest_oloproof.datasets.sheet import Sheet, SheetLayout, read_sheet
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.values import ABSENT, column_key, plain
 
 MAX_REPLICATE: Final = 1_000
 _ID_COLUMNS: Final = ("case_id", "id")
 
 
-def load_recorded(path: Path) -> dict[str, list[Any]]:
+def load_recorded(path: Path, layout: SheetLayout | None = None) -> dict[str, list[Any]]:
     """Each case's outputs in the order of their replicates, with ABSENT for a gap."""
-    sheet, ids = read_by_case(path)
+    sheet, ids = read_by_case(path, layout)
     columns_of = cache(_find_columns)
     names = {column for row in sheet.rows for column in row.fields}
     wrapped = any(column_key(name.partition(".")[0]) == "output" for name in names)
@@ -39,16 +38,16 @@ def load_recorded(path: Path) -> dict[str, list[Any]]:
         if first := lines.get((case_id, replicate)):
             problem = f"`{case_id}` is given twice, on lines {first} and {row.line}"
             advice = "" if numbered else "; number repeats in a `replicate` column"
-            raise ConfigError(problem + advice, file=path, line=row.line, key="id")
+            raise ConfigError(problem + advice, file=sheet.path, line=row.line, key="id")
         lines[case_id, replicate] = row.line
         # Where other rows have `output`, a row without it records a failure, not an output.
         source = output if wrapped else own
         value = gather(row.fields, source)
-        if value is None and (sheet.header or not source):
+        if value is None and (sheet.is_table or not source):
             value = ABSENT
         found[case_id][replicate] = plain(value) if sheet.tree and source else value
     if all(value is ABSENT for outputs in found.values() for value in outputs.values()):
-        raise ConfigError("no row has an output", file=path)
+        raise ConfigError("no row has an output", file=sheet.path)
     start = min(1, *(replicate for _, replicate in lines))
     return {
         case_id: [outputs.get(replicate, ABSENT) for replicate in range(start, max(outputs) + 1)]
@@ -56,11 +55,11 @@ def load_recorded(path: Path) -> dict[str, list[Any]]:
     }
 
 
-def read_by_case(path: Path) -> tuple[Sheet, list[str]]:
+def read_by_case(path: Path, layout: SheetLayout | None = None) -> tuple[Sheet, list[str]]:
     """A file whose rows each name a case, and the id on each row."""
-    sheet = parse_sheet(read_text(path), path, _ID_COLUMNS[::-1])
+    sheet = read_sheet(path, _ID_COLUMNS[::-1], layout)
     if not sheet.rows:
-        raise ConfigError("the file has no rows", file=path)
+        raise ConfigError("the file has no rows", file=sheet.path)
     id_column = cache(lambda columns: find_column(columns, *_ID_COLUMNS))
     ids = []
     for row in sheet.rows:

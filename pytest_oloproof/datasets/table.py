@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,41 +13,54 @@ from typing import Any, Final
 
 from pytest_oloproof.datasets.cell import BLANK, Cell
 from pytest_oloproof.datasets.json_rows import decode_json
+from pytest_oloproof.datasets.python_lists import read_list_columns
 from pytest_oloproof.datasets.row import Row
 from pytest_oloproof.errors import ConfigError, suggestion
 from pytest_oloproof.files.text import MAX_ROW_CHARACTERS, TOO_LONG
 from pytest_oloproof.model.values import column_key
 
-_HEADER_WITHIN_ROWS: Final = 50
+HEADER_WITHIN_ROWS: Final = 50
+_USUAL_COLUMNS: Final = ("id", "case_id", "group_id", "input", "expected", "output", "label")
 _FORMULA: Final = re.compile(r"[=@]|[-+](?![0-9.]+\Z)")
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """The line of a CSV or TSV file that names its columns."""
+    """The line of a table that names its columns."""
 
     columns: tuple[str, ...]  # an unnamed column is ""
     delimiter: str
-    line: int
+    line: int  # 0 where the file has no header, and `columns` names them
 
 
-def read_table(text: str, path: Path, names: Sequence[str]) -> tuple[list[Row], Header]:
+Record = tuple[list[str], int, int, int]  # the cells of a row, its line, and its span in the text
+
+
+def read_table(
+    text: str, path: Path, names: Sequence[str], columns: Sequence[str] | None = None
+) -> tuple[list[Row], Header]:
     """The rows under the first line that has a column with one of these names."""
     # The csv module's limit holds for the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    header = _find_header(text, path, names)
+    top = _split_top_rows(text, path)
+    header = _fit_columns(top, columns) if columns else choose_header(top, path, names)
+    return build_rows(_read_records(text, path, header), path, header), header
+
+
+def build_rows(records: Iterable[Record], path: Path, header: Header) -> list[Row]:
     columns = header.columns
     named = [(index, column) for index, column in enumerate(columns) if column]
     # An unnamed first column is ignored, since pandas writes its row numbers there.
     unnamed = [index for index, column in enumerate(columns) if index and not column]
     rows = []
-    for cells, line, start, end in _read_records(text, path, header):
+    for cells, line, start, end in records:
         if not any(cells) or (named[1:] and (cells[0].lstrip("\ufeff"), *cells[1:]) == columns):
             continue  # an empty row, or the header again where files were joined
         problem = None
         if len(cells) <= named[-1][0] or any(cells[len(columns) :]):
+            source = "the header has" if header.line else "`columns` names"
             problem = (
-                f"the header has {len(columns)} columns and this row has {len(cells)}: "
+                f"{source} {len(columns)} columns and this row has {len(cells)}: "
                 f"fill every column, and quote text that holds {header.delimiter!r}"
             )
         elif stray := [index for index in unnamed if index < len(cells) and cells[index]]:
@@ -58,7 +71,8 @@ def read_table(text: str, path: Path, names: Sequence[str]) -> tuple[list[Row], 
             rows.append(Row({name: _parse_cell(cells[at]) for at, name in named}, line, start, end))
         except ConfigError as error:
             raise ConfigError(error.problem, file=path, line=line, key=error.key) from None
-    return rows, header
+    read_list_columns(rows, (column for _, column in named))
+    return rows
 
 
 def split_cells(text: str, delimiter: str) -> Iterator[list[str]]:
@@ -95,43 +109,71 @@ def _parse_cell(cell: str) -> Any:
     return Cell(cell)
 
 
-def _find_header(text: str, path: Path, names: Sequence[str]) -> Header:
+def _split_top_rows(text: str, path: Path) -> list[Header]:
+    """The rows that could be the header, as each delimiter would split them."""
     declared = re.match(r'"?sep=(.)', text, re.IGNORECASE)
     delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     candidates = []
     for delimiter in declared[1] if declared and declared[1] in delimiters else delimiters:
         reader: Any = split_cells(text[:1_000_000], delimiter)
         line = 1
-        for cells in islice(reader, _HEADER_WITHIN_ROWS):
+        for cells in islice(reader, HEADER_WITHIN_ROWS):
             candidates.append(Header(tuple(cell.strip() for cell in cells), delimiter, line))
             line = reader.line_num + 1
-    candidates.sort(key=lambda each: (each.line, -len(each.columns)))
-    keys = {column_key(name) for name in names}
-    for header in candidates:
-        if any(_is_among(column, keys) for column in header.columns):
+    return sorted(candidates, key=lambda each: (each.line, -len(each.columns)))
+
+
+def _fit_columns(top: Sequence[Header], columns: Sequence[str]) -> Header:
+    """The delimiter is the one that most often gives as many cells as there are columns."""
+    fits = Counter(each.delimiter for each in top if len(each.columns) == len(columns))
+    widest = max(top, key=lambda each: len(each.columns)).delimiter if top else ","
+    return Header(tuple(columns), max(fits, key=fits.__getitem__, default=widest), 0)
+
+
+def choose_header(top: Sequence[Header], path: Path, names: Sequence[str]) -> Header:
+    """The first of the top rows that has one of `names`, and only titles above it."""
+    for header in top:
+        if has_column(header.columns, names) and not _is_data(header, top):
             [(column, count)] = Counter(filter(None, header.columns)).most_common(1)
             if count > 1:
                 problem = f"the column `{column}` is given twice"
                 raise ConfigError(problem, file=path, line=header.line)
             return header
-    if not (filled := [each for each in candidates if any(each.columns)]):
+    if not (filled := [each for each in top if any(each.columns)]):
         raise ConfigError("the file is empty", file=path)
-    likely = next((each for each in filled if sum(map(bool, each.columns)) > 1), filled[0])
+    likely = next((each for each in filled if _count_filled(each) > 1), filled[0])
     choices = suggestion(names[0], (column[:60] for column in likely.columns if column))
-    raise ConfigError(f"no column is named `{names[0]}`; {choices}", file=path, line=likely.line)
+    problem = f"no column is named `{names[0]}`; {choices}"
+    advice = "" if choices.endswith("?") else ". If the file has no header, give `columns`"
+    raise ConfigError(problem + advice, file=path, line=likely.line)
 
 
-def _is_among(column: str, keys: Collection[str]) -> bool:
+def has_column(columns: Iterable[str], names: Iterable[str]) -> bool:
     """`input.question` counts as `input`, but the title `Input. Draft 2` does not."""
-    return column_key(column) in keys or column_key(re.split(r"\.\w", column)[0]) in keys
+    keys = {column_key(name) for name in names}
+    spellings = (each for column in columns for each in (column, re.split(r"\.\w", column)[0]))
+    return any(column_key(each) in keys for each in spellings)
 
 
-def _read_records(
-    text: str, path: Path, header: Header
-) -> Iterator[tuple[list[str], int, int, int]]:
+def _is_data(row: Header, top: Sequence[Header]) -> bool:
+    """A row under others as wide is data, in which a cell happens to spell a column's name."""
+    if sum(has_column([cell], _USUAL_COLUMNS) for cell in row.columns) > 1:
+        return False
+    above = [each for each in top if each.line < row.line and each.delimiter == row.delimiter]
+    as_wide = sum(_count_filled(each) >= _count_filled(row) for each in above)
+    if _count_filled(row) > 1:
+        return as_wide > 0
+    return as_wide > 1 and any(above[-1].columns)  # a title is as wide as a lone column
+
+
+def _count_filled(row: Header) -> int:
+    return sum(map(bool, row.columns))
+
+
+def _read_records(text: str, path: Path, header: Header) -> Iterator[Record]:
     """The cells, line and span of each record after the header."""
     start = end = 0
-    line = header.line
+    line = first = max(1, header.line)
 
     def lines() -> Iterator[str]:
         nonlocal end
@@ -147,7 +189,7 @@ def _read_records(
         for cells in reader:
             if line > header.line:
                 yield [strip_padding(cell) for cell in cells], line, start, end
-            line, start = header.line + reader.line_num, end
+            line, start = first + reader.line_num, end
     except csv.Error:
         problem = 'a quote is not closed where its cell ends; inside quotes, write " as ""'
         raise ConfigError(problem, file=path, line=line) from None

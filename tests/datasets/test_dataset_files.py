@@ -76,7 +76,7 @@ def test_cases_know_their_lines(load, name, content, lines):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.xlsx", "input", ": the name must end in"),
+        ("a.xls", "input", ": the name must end in"),
         ("a.csv", "\n", ": the file is empty"),
         ("a.csv", "input\n", ": the data set has no cases"),
         ("a.yaml", "", ": the data set has no cases"),
@@ -223,7 +223,11 @@ def test_inline_cases_keep_their_objects(tmp_path):
             "Leprosy",
         ),
         (
-            {"path": "formats/promptfoo_simple_tests.csv", "input": ["body", "style_config"]},
+            {
+                "path": "formats/promptfoo_simple_tests.csv",
+                "input": ["body", "style_config"],
+                "expected": "__expected",
+            },
             4,
             "icontains:bonjour",
         ),

@@ -1,0 +1,158 @@
+"""Rows of an Excel workbook. Its cells are read as the same sheet would be in CSV."""
+
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import datetime, time
+from itertools import islice
+from pathlib import Path
+from typing import Any, Final
+
+import openpyxl
+from openpyxl.cell.read_only import EMPTY_CELL
+
+from pytest_oloproof.datasets.row import Row
+from pytest_oloproof.datasets.table import (
+    HEADER_WITHIN_ROWS,
+    Header,
+    build_rows,
+    choose_header,
+    has_column,
+    strip_padding,
+)
+from pytest_oloproof.errors import ConfigError, listing, suggestion
+from pytest_oloproof.files.text import MAX_FILE_BYTES, MAX_ROW_CHARACTERS, TOO_LONG
+
+MAX_UNPACKED_BYTES: Final = 2**28
+MAX_CELLS: Final = 5_000_000
+_MAX_COMPRESSION: Final = 200  # real workbooks unpack to 5 to 30 times their size
+_ALWAYS_UNPACKED: Final = 2**23
+
+
+def read_workbook(
+    data: bytes, path: Path, names: Sequence[str], columns: Sequence[str] | None, title: str | None
+) -> tuple[Path, list[Row], Header]:
+    """The worksheet's name for errors, `cases.xlsx[Sheet1]`, then its rows and its header."""
+    try:
+        _check_size(data, path)
+        # openpyxl warns of styles and extensions that it drops, none of which is a value.
+        with warnings.catch_warnings(action="ignore"), closing(_open(data, data_only=True)) as book:
+            title = _choose_worksheet(book, path, names, title)
+            place = path.with_name(f"{path.name}[{title}]")
+            lines, unset = _read_lines(book[title], place)
+            if unset:
+                _refuse_uncalculated(data, title, unset, place)
+    except ConfigError:
+        raise
+    except Exception as error:  # a damaged file raises errors of zipfile, zlib, XML and openpyxl
+        problem = f"not an xlsx workbook, or a damaged or encrypted one ({type(error).__name__})"
+        raise ConfigError(problem, file=path) from None
+    if columns:
+        header = Header(tuple(columns), ",", 0)
+    else:
+        top = enumerate(lines[:HEADER_WITHIN_ROWS], 1)
+        header = choose_header([Header(tuple(cells), ",", n) for n, cells in top], place, names)
+    records = (
+        (cells + [""] * (len(header.columns) - len(cells)), line, 0, 0)
+        for line, cells in enumerate(lines, 1)
+        if line > header.line and cells
+    )
+    if sum(map(bool, lines)) * len(header.columns) > MAX_CELLS:
+        raise _too_large(place)
+    return place, build_rows(records, place, header), header
+
+
+def _open(data: bytes, data_only: bool) -> Any:
+    file = io.BytesIO(data)
+    return openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
+
+
+def _check_size(data: bytes, path: Path) -> None:
+    """zipfile unpacks no more than the size that a member declares."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if size > min(MAX_UNPACKED_BYTES, max(_ALWAYS_UNPACKED, _MAX_COMPRESSION * len(data))):
+        limit = f"256 MiB, or {_MAX_COMPRESSION} times its own size"
+        raise ConfigError(f"the workbook unpacks past the limit of {limit}", file=path)
+
+
+def _choose_worksheet(book: Any, path: Path, names: Sequence[str], title: str | None) -> str:
+    """The named worksheet, or else the one visible sheet that has the wanted column."""
+    titles = [each.title for each in book.worksheets]
+    if title is not None:
+        if title not in titles:
+            raise ConfigError(
+                f"no sheet is named `{title}`; {suggestion(title, titles)}", file=path
+            )
+        return title
+    filled, headed = [], []
+    for each in book.worksheets:
+        top = islice(_iterate_rows(each), HEADER_WITHIN_ROWS)
+        texts = [str(cell.value) for row in top for cell in row if cell.value is not None]
+        if texts and each.sheet_state == "visible":
+            filled.append(each.title)
+            headed += [each.title] if has_column(texts, names) else []
+    if len(likely := headed or filled or titles[:1]) > 1:
+        problem = f"the rows could be in any of the sheets {listing(likely)}: name one with `sheet`"
+        raise ConfigError(problem, file=path)
+    return str(likely[0])
+
+
+def _iterate_rows(worksheet: Any) -> Iterator[Sequence[Any]]:
+    worksheet.reset_dimensions()  # some programs declare the wrong ones, which would drop rows
+    yield from worksheet.iter_rows()
+
+
+def _read_lines(worksheet: Any, place: Path) -> tuple[list[list[str]], set[str]]:
+    """Each row's cells as text, and the cells that are written in the file but have no value."""
+    lines, unset, cell_count, characters = [], set(), 0, 0
+    for line, row in enumerate(_iterate_rows(worksheet), 1):
+        cells = [""] * len(row)
+        for at, cell in enumerate(row):
+            if cell is EMPTY_CELL:
+                continue
+            if cell.data_type == "e":
+                problem = f"the cell {cell.coordinate} holds the error {cell.value}"
+                raise ConfigError(problem, file=place, line=line)
+            if cell.value is not None:
+                cells[at] = _format_value(cell.value)
+            elif cell.data_type == "n":
+                unset.add(cell.coordinate)
+        if (length := sum(map(len, cells))) > MAX_ROW_CHARACTERS:
+            raise ConfigError(TOO_LONG, file=place, line=line)
+        cell_count, characters = cell_count + max(1, len(row)), characters + length
+        if cell_count > MAX_CELLS or characters > MAX_FILE_BYTES:
+            raise _too_large(place)
+        lines.append(cells if any(cells) else [])
+    return lines, unset
+
+
+def _format_value(value: Any) -> str:
+    if isinstance(value, str):
+        # Excel writes a carriage return as _x000D_.
+        return strip_padding(value.replace("_x000D_", "\r").replace("\r\n", "\n"))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.15g}"  # the digits that Excel shows
+    if isinstance(value, datetime):
+        return (value.date() if value.time() == time() else value).isoformat()
+    return str(value)
+
+
+def _refuse_uncalculated(data: bytes, title: str, unset: set[str], place: Path) -> None:
+    """A program that writes a formula stores no result, and the cell would read as blank."""
+    with closing(_open(data, data_only=False)) as book:
+        for row in _iterate_rows(book[title]):
+            for cell in row:
+                if cell.data_type == "f" and cell.coordinate in unset:
+                    problem = f"the formula in {cell.coordinate} has no saved result"
+                    advice = "open the workbook in a spreadsheet program and save it"
+                    raise ConfigError(f"{problem}: {advice}", file=place, line=cell.row)
+
+
+def _too_large(place: Path) -> ConfigError:
+    problem = f"the sheet is past the limit of {MAX_CELLS:,} cells or 1 GiB of text"
+    return ConfigError(problem, file=place)
