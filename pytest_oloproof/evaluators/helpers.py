@@ -38,13 +38,8 @@ from pytest_oloproof.reuse.fingerprint import is_library
 _FRAMEWORK = {"pytest", "pytest_oloproof", *sys.stdlib_module_names}
 _LONGEST_CHAIN = 8  # so that names which import each other in a circle come to an end
 _READERS = {"read", "read_text", "read_bytes", "read_csv", "readlines", "load", "safe_load"}
-_VALUE_MODULES = {
-    "decimal",
-    "fractions",
-    "datetime",
-    "numpy",
-    "operator",
-}  # their repr is the value
+# The repr of an object from one of these modules is its whole value.
+_VALUE_MODULES = {"decimal", "fractions", "datetime", "numpy", "operator"}
 
 
 def helper_digests(
@@ -55,25 +50,25 @@ def helper_digests(
     The source of `code` itself is left to `source_digest`. `fixtures` are helpers that pytest
     hands to it, and `system` is the callable under test, which is never a helper.
     """
-    reach = _Reach(system)
+    walk = _HelperWalk(system)
     code = getattr(code, "__func__", code)  # a test class's instance holds pytest's state
-    description = reach.describe(code, is_subject=True)
+    description = walk.describe(code, is_subject=True)
     for fixture in fixtures:
-        reach.describe(getattr(fixture, "__func__", fixture))
+        walk.describe(getattr(fixture, "__func__", fixture))
     is_defined = isinstance(code, FunctionType | type)  # rather than a partial or an instance
-    return reach.digests() | ({} if is_defined else {"arguments": digest(description)})
+    return walk.digests() | ({} if is_defined else {"arguments": digest(description)})
 
 
 def assertion_digests(test: Callable[..., Any]) -> dict[str, str]:
-    """The same for a test body that calls the system itself: only its checks are followed."""
-    reach, function = _Reach(None), inspect.unwrap(getattr(test, "__func__", test))
+    """The helpers of a test body that calls the system itself: only its checks are followed."""
+    walk, function = _HelperWalk(None), inspect.unwrap(getattr(test, "__func__", test))
     if isinstance(function, FunctionType):
         for module, node in _source_of(function):
-            reach.follow_uses(module, node, function.__code__.co_freevars, checks_in(node))
-    return reach.digests()
+            walk.follow_uses(module, node, function.__code__.co_freevars, checks_in(node))
+    return walk.digests()
 
 
-class _Reach:
+class _HelperWalk:
     """A walk from an evaluator through the project's code, which records all that it meets."""
 
     def __init__(self, system: object) -> None:
@@ -213,16 +208,14 @@ class _Reach:
             for imported in imports.get(chain[0], ()):
                 self._follow_import(module, imported, chain)
             if chain[0] in outer:
-                # These two can reach any name of the module.
+                # `globals` and `eval` can reach any name of the module.
                 self._waiting.append((module, () if chain[0] in ("globals", "eval") else chain))
         for each in nodes if only is None else ():
             match each:
                 case ast.Call(func=called, args=[ast.Constant(str(name)), *_]):
                     if chain_of(called)[-1:] in (("import_module",), ("__import__",)):
-                        level, steps = (
-                            len(name) - len(name.lstrip(".")),
-                            name.lstrip(".").split("."),
-                        )
+                        level = len(name) - len(name.lstrip("."))
+                        steps = name[level:].split(".")
                         self._follow_import(module, Import(level, tuple(steps)), (steps[-1],))
 
     def _follow(self, module: Module, chain: Chain) -> None:
@@ -251,7 +244,7 @@ class _Reach:
     def _follow_import(self, module: Module, imported: Import, used_as: Chain) -> None:
         name, target, places = used_as[0], imported.target, module.locate(imported)
         is_borrowed = not places and len(target) > 1 and target[0] not in _FRAMEWORK
-        if name != "*" and (name != target[-1] or is_borrowed):  # the name alone does not say it
+        if name != "*" and (name != target[-1] or is_borrowed):  # record what the name stands for
             self._found[f"{module.name}.{name}"].add(".".join(target))
         steps = target if imported.level else target[1:]
         packages, rest = (steps, ()) if name == "*" else (steps[:-1], steps[-1:])
@@ -279,7 +272,7 @@ def _is_own(file: str) -> bool:
 
 
 def _file_of(cls: type) -> str:
-    """Its methods know best, since one name such as `conftest` can stand for several modules."""
+    """A class's file, taken from its methods: a name such as `conftest` may be several modules."""
     methods = (each for each in vars(cls).values() if isinstance(each, FunctionType))
     scopes = [
         each.__globals__ for each in methods if each.__globals__.get("__name__") == cls.__module__

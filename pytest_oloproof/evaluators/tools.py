@@ -196,20 +196,20 @@ def _pair_off(choices: list[list[int]]) -> dict[int, int]:
     fit would let a bare name use up the only call that a stricter entry accepts.
     """
     partners: dict[int, int] = {}
-
-    def place(call: int, tried: set[int]) -> bool:
-        for want in sorted(choices[call], key=partners.__contains__):  # the free ones first
-            if want not in tried:
-                tried.add(want)
-                if want not in partners or place(partners[want], tried):
-                    partners[want] = call
-                    return True
-        return False
-
-    tried = set[int]()  # a search that fails changes nothing, so the next need not repeat it
+    # For each expected call that a search reached: who would take it, and what that one gives up.
+    # A search that fails changes nothing, so what it reached stays ruled out for the next.
+    takers: dict[int, tuple[int, int | None]] = {}
     for call in range(len(choices)):
-        if place(call, tried):
-            tried.clear()
+        queue: list[tuple[int, int | None]] = [(call, None)]
+        for taker in queue:
+            reached = [want for want in choices[taker[0]] if want not in takers]
+            takers |= dict.fromkeys(reached, taker)
+            if (free := next((want for want in reached if want not in partners), None)) is not None:
+                while free is not None:
+                    partners[free], free = takers[free]
+                takers.clear()
+                break
+            queue += [(partners[want], want) for want in reached]
     return partners
 
 

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from harness import require
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -255,7 +256,9 @@ def test_any_of_several_queries(tmp_path):
 
 
 def test_the_text_of_an_openai_response():
-    responses = pytest.importorskip("openai.types.responses")
+    require("openai")
+    from openai.types import responses
+
     parts = [{"type": "output_text", "text": each} for each in ("Par", "is")]
     thought = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Hm"}]}
     items = [thought, {"type": "function_call"}, {"type": "message", "content": parts}]

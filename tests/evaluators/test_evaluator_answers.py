@@ -144,3 +144,18 @@ def test_a_baseline_that_an_older_meaning_judged_is_judged_again(workspace):
     assert new.metric("contains", "differences")["estimate"] == 0
     before, after = (load_saved(workspace.path / f"{n}.json").suites[0] for n in ("old", "new"))
     assert before.criteria[0].question == after.criteria[0].question  # so ratings keep their keys
+
+
+@pytest.mark.parametrize(
+    ("options", "output", "expected", "advice"),
+    [
+        ({"field": "a"}, '{"a": 1}', 1, "`parse: json`"),
+        ({}, "truck", ["lorry", "truck"], "`any_of: true`"),
+        ({"field": "a"}, {"b": 1}, 1, "`field`"),
+    ],
+)
+def test_the_summary_names_the_option_when_all_miss(workspace, options, output, expected, advice):
+    cases = [{"id": name, "input": name, "expected": expected} for name in "abc"]
+    outputs = [{"id": name, "output": output} for name in "abc"]
+    workspace.recorded(outputs, cases, evaluators=[{"type": "exact_match", **options}])
+    assert advice in workspace.pytest("oloproof.yaml").prose.partition("= oloproof =")[2]

@@ -4,6 +4,7 @@ from itertools import permutations
 import pytest
 from fake_models import Say, serving_models
 from fake_service import reply
+from harness import require
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -62,7 +63,8 @@ def test_a_call_is_read_once_from_every_form(form):
 
 
 def test_langchain_messages_repeat_a_call_but_it_counts_once():
-    messages = pytest.importorskip("langchain_core.messages")
+    require("langchain_core")
+    from langchain_core import messages
     from langchain_core.load import dumpd
 
     made = [{"name": "find", "args": ARGUMENTS, "id": "1"}]
@@ -170,6 +172,11 @@ def test_expected_calls_that_cannot_be_read_are_refused_before_any_call(expected
     assert "takes a list" in ToolCalls(field="calls").find_case_problem(Case(expected=expected))
 
 
+def test_a_very_long_run_of_one_call_is_judged():
+    judgment = judged(ToolCalls(field="calls", match="any_order"), ["a"] * 1101, ["a"] * 1100)
+    assert judgment.details["wrong_call"] == 1100
+
+
 def test_limits_need_a_limit():
     with pytest.raises(ValidationError, match="give `max_calls`"):
         ToolLimits()
@@ -208,7 +215,7 @@ def answer(question):
 
 
 def test_an_agent_is_graded_from_its_trace_with_no_change_to_its_code(workspace, monkeypatch):
-    pytest.importorskip("openai")
+    require("openai")
     faults = [reply(500)]
 
     def say(request):
