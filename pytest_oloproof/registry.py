@@ -44,6 +44,10 @@ _METRICS = {
     "every_replicate": "gate.metrics.rates:EveryReplicate",
     "every_case_in_group": "gate.metrics.rates:EveryCaseInGroup",
     "classification": "gate.metrics.classification:Classification",
+    "mean": "gate.metrics.measures:Mean",
+    "any_replicate": "gate.metrics.rates:AnyReplicate",
+    "predictive": "gate.metrics.predictive:Predictive",
+    "callable": "gate.metrics.function:FunctionMetric",
 }
 _SYSTEMS = {
     "callable": "config.systems.function:Function",
