@@ -79,6 +79,8 @@ def _describe(errors: list[ErrorDetails]) -> str:
             return "this key is required" if isinstance(error["loc"][-1], str) else "is missing"
         if error["type"] in ("value_error", "assertion_error"):
             return str(error.get("ctx", {}).get("error", "")) or "is not valid"
+        if error["type"].endswith("too_short") and not error["input"]:
+            return "must not be empty"
     # A value of the right type that is out of range needs no list of the other types.
     closest = [each for each in errors if each["type"].startswith(("greater", "less", "too_"))]
     requirements = dict.fromkeys(filter(None, map(_find_requirement, closest or errors)))
