@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.metrics.rates import flaky_cases
+from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.table import Table
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.case import Case
@@ -19,7 +20,7 @@ from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.rating import Rating
 from pytest_oloproof.model.run import Result, SuiteRun
 from pytest_oloproof.model.values import compact, digest
-from pytest_oloproof.report import transcript
+from pytest_oloproof.report import numbers, transcript
 from pytest_oloproof.report.cases import word_for
 from pytest_oloproof.report.transcript import Step, Transcript
 
@@ -146,6 +147,15 @@ def case_sets(verdict: Verdict, analysis: SuiteAnalysis) -> list[CaseSet]:
     return [CaseSet(word, name, name + owner, ids) for word, name, ids in found if ids]
 
 
+def broken_under(decision: Decision) -> CaseSet | None:
+    """A rule has its own list, since it counts edited cases and may compare with another system."""
+    if not (decision.observation and decision.observation.broken):
+        return None
+    criterion = next((each.name for each in decision.estimate.metric.criteria), "")
+    label = f"the rule {numbers.decision_title(decision)}"
+    return CaseSet("broken", criterion, label, decision.observation.broken)
+
+
 def row_data(row: CaseRow, short: Shortener) -> Json:
     return _summary(row) | _body(row, short, traces=True)
 
@@ -167,7 +177,8 @@ def _suite_rows(
     wanted = set(case_ids)
     results = {(r.case_id, r.replicate): r for r in judged.results if r.case_id in wanted}
     marks = defaultdict(list)
-    for each in case_sets(verdict, analysis):
+    decisions = (each for each in verdict.decisions if each.estimate.suite_key == judged.key)
+    for each in filter(None, [*case_sets(verdict, analysis), *map(broken_under, decisions)]):
         for case_id in wanted.intersection(each.ids):
             replicate = _telling_replicate(_results_of(analysis.table, case_id), each)
             marks[case_id, replicate].append((each.word, each.label))

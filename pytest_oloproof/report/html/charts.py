@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pytest_oloproof.gate.analysis import SuiteAnalysis
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.metrics.base import Confusion, ReportTable
 from pytest_oloproof.report import numbers
@@ -41,17 +42,29 @@ def weakest_first(estimates: Sequence[Estimate]) -> list[Estimate]:
     return sorted(estimates, key=merit)
 
 
-def classes(metrics: Sequence[Estimate], confusion: Confusion) -> list[tuple[str, list[Estimate]]]:
-    """The weakest classes by recall, each with its recall, its precision and its F1."""
-    named = {each.metric.name: each for each in metrics}
-    prefixes = [f"{confusion.name}.{word}." for word in ("recall", "precision", "f1")]
-    recall = prefixes[0]
-    recalls = weakest_first([each for name, each in named.items() if name.startswith(recall)])
-    labels = [each.metric.name.removeprefix(recall) for each in recalls[:_MOST_CLASSES]]
+def classes(analysis: SuiteAnalysis, confusion: Confusion) -> list[tuple[str, list[Estimate]]]:
+    """The weakest classes by recall, each with its recall, its precision and its F1.
+
+    The counts choose them, since an estimate for every class takes classes times cases.
+    """
+    totals, metrics = _count_expected(confusion), analysis.metrics.by_name
+    names = {
+        label: [f"{confusion.name}.{word}.{label}" for word in ("recall", "precision", "f1")]
+        for label in totals
+    }
+    labels = [label for label in totals if names[label][0] in metrics]
+    labels.sort(key=lambda label: confusion.counts.get((label, label), 0) / totals[label])
     return [
-        (label, [named[each + label] for each in prefixes if each + label in named])
-        for label in labels
+        (label, [analysis.estimate(metrics[name]) for name in names[label] if name in metrics])
+        for label in labels[:_MOST_CLASSES]
     ]
+
+
+def _count_expected(confusion: Confusion) -> Counter[str]:
+    totals = Counter[str]()
+    for (wanted, _), count in confusion.counts.items():
+        totals[wanted] += count
+    return totals
 
 
 class LineChart(NamedTuple):
@@ -94,9 +107,8 @@ class Matrix(NamedTuple):
 
 def matrix(confusion: Confusion) -> Matrix:
     """Of too many classes, it keeps those with the most mistakes."""
-    totals, trouble = Counter[str](), Counter[str]()
+    totals, trouble = _count_expected(confusion), Counter[str]()
     for (wanted, got), count in confusion.counts.items():
-        totals[wanted] += count
         for label in (wanted, got):
             trouble[label] += count * (wanted != got)
     labels = sorted((label for label, _ in trouble.most_common(_MOST_CLASSES)), key=str.casefold)

@@ -3,7 +3,7 @@
 from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.rules import Decision, outcome
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.report import numbers
+from pytest_oloproof.report import numbers, reasons
 
 _BY_EXIT_CODE = (
     "Release allowed",
@@ -42,10 +42,17 @@ def coverage_text(verdict: Verdict, found: Estimate) -> str:
     return f"{ran:,} of {total:,} cases" if ran < total else ""
 
 
-def bound_text(decision: Decision) -> str:
+def explain_decision(decision: Decision) -> str:
+    bound = _describe_bound(decision)
+    if bound and "pending_review" not in decision.reasons:
+        return bound
+    return f"{reasons.explain(decision)} {bound}".strip()
+
+
+def _describe_bound(decision: Decision) -> str:
     """Which end of the interval the rule went by. Empty where something else decided it."""
     rule, found = decision.rule, decision.estimate
-    if rule.kind.startswith("observed_") or found.interval.estimate is None:
+    if rule.is_observed or found.interval.estimate is None:
         return ""
     by_interval = outcome(rule, found.interval)
     if decision.reasons[0] not in (by_interval.reason, "pending_review"):

@@ -1,6 +1,7 @@
 """Addresses within a run's page, and the links that stand in for the commands in advice."""
 
 import shlex
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -34,16 +35,16 @@ def link_for(command: str, verdict: Verdict, about: Estimate | None, served: boo
         return None
     match words:
         case ["pytest-oloproof", "inspect", _, "--failures"]:
-            return Link("the cases that did not pass", "#cases?show=failures")
+            wanted = {"show": "failures", "of": about and about.system}
+            return Link("the cases that did not pass", f"#cases?{query_string(wanted)}")
         case ["pytest-oloproof", "inspect", _, option, *_] if about and "--case=" in option:
             case_id = option.removeprefix("--case=")
             return Link(case_id, case_address(verdict.analysis_of(about).suite, case_id))
         case ["pytest-oloproof", "review", _] if served:
             return Link("open the cases to review", "#cases?show=pending")
-        case ["pytest-oloproof", "review", _, *options] if served and "--sample" in options[:-1]:
-            size = options[options.index("--sample") + 1]
-            criteria = about.metric.criteria if about else verdict.suites[0].criteria
-            if judge := next((each.name for each in criteria if each.is_model_judge), None):
-                parts = {"id": verdict.run.id, "criterion": judge, "size": size}
-                return Link(f"rate {size} random outputs", f"sample?{query_string(parts)}")
+        case ["pytest-oloproof", "review", run, "--sample", size, *options] if served and about:
+            judges = [each.name for each in about.metric.criteria if each.is_model_judge]
+            named = (each.partition("=")[2] for each in options if each.startswith("--criterion="))
+            parts = {"id": run, "criterion": next(chain(named, judges), None), "size": size}
+            return Link(f"rate {size} random outputs", f"sample?{query_string(parts)}")
     return None

@@ -8,9 +8,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from pytest_oloproof.gate.rules import failures
 from pytest_oloproof.model.values import compact
-from pytest_oloproof.report import advice, numbers, usage
+from pytest_oloproof.report import advice, judges, leaderboard, numbers, usage
 from pytest_oloproof.report.html import case_list, charts, headline, links
 
 
@@ -52,7 +51,8 @@ class Pages:
             "charts": charts,
             "headline": headline,
             "links": links,
-            "failures": failures,
+            "judges": judges,
+            "leaderboard": leaderboard,
             "numbers": numbers,
             "usage": usage,
         }

@@ -1,9 +1,11 @@
 // One case and what came of it: values, transcripts, result tables and judgments.
 
-// A value is text, or a list of [field, text]. Fields that differ from `other` are marked.
+// A value is text, or a list of [field, text]. Short texts that differ from `other` are
+// marked; a whole paragraph in yellow would point at nothing.
 function valueView(value, absent, other) {
   if (value == null) return el("p.value.none", absent);
-  const text = (mine, theirs) => el("pre", typeof theirs === "string" && theirs !== mine ? el("mark", mine) : mine);
+  const differs = (mine, theirs) => typeof theirs === "string" && theirs !== mine && Math.max(mine.length, theirs.length) <= 80;
+  const text = (mine, theirs) => el("pre", differs(mine, theirs) ? el("mark", mine) : mine);
   if (typeof value === "string") return el("div.value", text(value, other));
   const theirs = new Map(Array.isArray(other) ? other : []);
   return el("dl.value", value.map(([key, part]) => [el("dt", key), el("dd", text(part, theirs.get(key)))]));

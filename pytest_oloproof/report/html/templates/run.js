@@ -39,6 +39,7 @@ function runView(extras = {}) {
   const sameCase = (one, other) => one.id === other.id && one.suite === other.suite;
   const markTags = (row) => [...new Set(row.marks?.map(([word]) => word))].map((word) => tag(word));
   const outcomeDot = (row) => el(`i.dot.${row.outcome}`, { role: "img", ariaLabel: WORDS[row.outcome] ?? row.outcome });
+  const systemRows = () => ($("system").value ? rows.filter((row) => row.system === $("system").value) : rows);
   let filter = "all", filterLabel = null;
 
   const list = chooser({
@@ -55,7 +56,7 @@ function runView(extras = {}) {
   function addressOf(row) {
     const parts = {
       case: row?.id, suite: severalSuites && row?.suite, system: row?.system, replicate: row?.replicate,
-      show: filter !== "all" && filter, on: filterLabel, find: $("search").value,
+      show: filter !== "all" && filter, on: filterLabel, of: $("system").value, find: $("search").value,
     };
     const query = String(new URLSearchParams(Object.entries(parts).filter(([, value]) => value)));
     return query ? `#cases?${query}` : "#cases";
@@ -117,7 +118,7 @@ function runView(extras = {}) {
     const hadFocus = $("filters").contains(document.activeElement);
     fill($("filters"), CASE_FILTERS.map((word) => {
       const pressed = word === filter, label = pressed ? filterLabel : null;
-      const number = rows.filter((row) => fitsFilter(row, word, label)).length;
+      const number = systemRows().filter((row) => fitsFilter(row, word, label)).length;
       const text = `${WORDS[word] ?? word}${label ? ` on ${label}` : ""}`;
       return (pressed || (number > 0 && word !== "failures")) && el("button", text[0].toUpperCase(), text.slice(1), " ", el("small", count(number)), {
         ariaPressed: String(pressed),
@@ -130,17 +131,24 @@ function runView(extras = {}) {
     if (hadFocus) $("filters").querySelector("[aria-pressed=true]").focus();
   }
 
-  const matching = () => searched(rows.filter((row) => fitsFilter(row, filter, filterLabel)), (row) => searchedTexts(load(row)));
+  const matching = () => searched(systemRows().filter((row) => fitsFilter(row, filter, filterLabel)), (row) => searchedTexts(load(row)));
 
   function narrow(wanted) {
     drawFilters();
     list.show(matching(), wanted);
   }
 
+  function setFilters(asked) {
+    filter = CASE_FILTERS.includes(asked.get("show")) ? asked.get("show") : "all";
+    filterLabel = asked.get("on");
+    $("system").selectedIndex = Math.max(0, [...$("system").options].findIndex((option) => option.value === asked.get("of")));
+    $("search").value = asked.get("find") ?? "";
+  }
+
   function openCase(asked) {
     const named = (row) => row.id === asked.get("case") && ["suite", "system", "replicate"].every((key) => !asked.has(key) || String(row[key]) === asked.get(key));
     let wanted = matching().find(named);
-    if (!wanted && (wanted = rows.find(named))) [filter, filterLabel, $("search").value] = ["all", null, ""];
+    if (!wanted && (wanted = rows.find(named))) setFilters(new URLSearchParams());
     if (wanted) return narrow(wanted);
     const address = location.hash, owner = rows.length < data.total ? "This page holds" : "This run has";
     narrow();
@@ -156,10 +164,7 @@ function runView(extras = {}) {
     for (const link of $("tabs").children) link.ariaCurrent = (link.hash === "#cases") === onCases ? "page" : null;
     scrollTo(0, 0);
     if (!onCases) return;
-    if (String(asked)) {
-      filter = CASE_FILTERS.includes(asked.get("show")) ? asked.get("show") : "all";
-      [filterLabel, $("search").value] = [asked.get("on"), asked.get("find") ?? ""];
-    }
+    if (String(asked)) setFilters(asked);
     if (asked.has("case")) openCase(asked);
     else narrow();
   }
@@ -176,7 +181,7 @@ function runView(extras = {}) {
     if (list.chosen && replaced.includes(list.chosen)) drawCase(list.chosen);
   }
 
-  $("search").oninput = () => narrow();
+  $("search").oninput = $("system").onchange = () => narrow();
   addEventListener("hashchange", route);
   return { list, route, update, drawCase, drawFilters };
 }
