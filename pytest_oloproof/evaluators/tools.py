@@ -57,8 +57,7 @@ class _ToolEvaluator(BuiltIn):
     def judge(self, case: Case, value: Calls) -> Answer:
         if (mistake := self._find_mistake(case, value)) is None:
             return True
-        calls = [{"name": call.name, "arguments": call.arguments} for call in value]
-        details = {"wrong_call": mistake.position, "calls": calls, "field": self.field}
+        details = {"wrong_call": mistake.position, "field": self.field}
         return Judgment(False, mistake.explanation, details=details)
 
     def _find_mistake(self, case: Case, made: Calls) -> _Mistake | None:

@@ -55,7 +55,12 @@ def test_an_open_end_is_no_score():
 
 
 CHECKS = """
+from pytest_oloproof import Judgment
+
 LIMIT = 3
+
+def explained(output):
+    return Judgment(False, details={"spelt": "-".join(output)})
 
 def is_short(output, expected):
     assert len(output) <= LIMIT, "too long"
@@ -98,6 +103,13 @@ def test_callables_in_a_suite_file(workspace):
     assert suite.criterion("length").score_range == (0, math.inf)
     for name in ("run.json", "report.json"):
         json.loads((workspace.path / name).read_text(), parse_constant=pytest.fail)
+
+
+def test_details_are_shown_and_saved(workspace):
+    checked_by(workspace, {"callable": "checks:explained"})
+    workspace.pytest("oloproof.yaml", "--oloproof-save=run.json")
+    for run in ("latest", "run.json"):
+        assert "m-a-y-b-e" in workspace.command("inspect", run, "--case", "maybe").text
 
 
 def test_a_callable_whose_constant_changed_is_not_compared(workspace):

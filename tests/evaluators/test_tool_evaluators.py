@@ -7,12 +7,13 @@ from fake_service import reply
 from harness import require
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import ValidationError
 
+from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.judging import judge
 from pytest_oloproof.evaluators.tools import ToolCalls, ToolLimits
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.rating import rating_key
+from pytest_oloproof.model.run import Execution, Result
 from pytest_oloproof.model.trace import Message, ModelRequest, ToolCall
 from pytest_oloproof.model.values import plain
 from pytest_oloproof.store.saved import load_saved
@@ -178,7 +179,7 @@ def test_a_very_long_run_of_one_call_is_judged():
 
 
 def test_limits_need_a_limit():
-    with pytest.raises(ValidationError, match="give `max_calls`"):
+    with pytest.raises(ConfigError, match="give `max_calls`"):
         ToolLimits()
 
 
@@ -194,6 +195,18 @@ def test_a_reply_that_broke_off_counts_unless_it_was_asked_for_again():
     assert verdict(request("a", error="cut"), request("a")) is True
     assert verdict(request("a", error="cut"), request("b")) is False
     assert verdict(request("a"), ModelRequest(host="h")) is None  # a reply that was not read
+
+
+def test_a_rating_lapses_when_the_traced_calls_change():
+    def key(evaluator, tool, call_id):
+        answer = Message(role="assistant", tool_calls=(ToolCall(name=tool, id=call_id),))
+        execution = Execution("Done", trace=(ModelRequest(host="h", reply=answer),))
+        result = Result("c", 0, execution, {"": judge(evaluator, Case(), execution)})
+        return rating_key("suite", Case(), evaluator.as_criterion(), result)
+
+    traced, in_output = ToolLimits(max_calls=1), ToolLimits(max_calls=1, field="calls")
+    assert key(traced, "find", "1") == key(traced, "find", "2") != key(traced, "pay", "1")
+    assert key(in_output, "find", "1") == key(in_output, "pay", "1")
 
 
 AGENT = """
