@@ -22,6 +22,8 @@ DECLARED = (
     {"id": "steady", "type": "every_replicate", "criterion": "right"},
     {"id": "whole", "type": "every_case_in_group", "criterion": "right"},
     {"id": "label", "type": "classification", "criterion": "right"},
+    {"id": "once", "type": "any_replicate", "criterion": "right"},
+    {"id": "mean_cost_usd", "type": "mean", "source": "cost_usd"},
     *(
         {"id": f"median_{source}", "type": "quantile", "source": source, "quantile": 0.5}
         for source in ("score", "latency_ms", "input_tokens", "output_tokens", "cost_usd")
@@ -71,6 +73,7 @@ def by_hand(made, name, kept):
     cases = [case for case in made.cases if kept(case)]
     results = [[each for each in made.results if each.case_id == case.id] for case in cases]
     groups, source = [case.group_id for case in cases], name.removeprefix("median_")
+    source = source.removeprefix("mean_")
 
     def value(case, result):
         if source in Execution._fields:
@@ -84,6 +87,9 @@ def by_hand(made, name, kept):
     table = [[value(case, each) for each in row] for case, row in zip(cases, results, strict=True)]
     if name == "steady":
         table = [[all_of(row)] for row in table]
+    if name == "once":
+        prevailing = (1, "missing", "pending", 0, "excluded")
+        table = [[next(each for each in prevailing if each in row)] for row in table]
     if name == "whole" and groups[0]:
         members = [
             [r for r, g in zip(table, groups, strict=True) if g == one]
@@ -109,7 +115,7 @@ def test_each_metric_alone_in_slices_and_against_a_baseline(weighting, replicate
     checked = 0
     for found in *decided.metrics, *decided.slices, *decided.differences:
         name, scope = found.metric.name, found.scope
-        if found.metric.is_detail and name != "label.recall.a":
+        if name.startswith("label.") and name != "label.recall.a":
             continue
         sides = [
             by_hand(side, name, lambda case, s=scope: not s or s[-1] == str(case.metadata["side"]))
@@ -133,7 +139,7 @@ def test_each_metric_alone_in_slices_and_against_a_baseline(weighting, replicate
             )
         ), (name, scope)
         checked += 1
-    assert checked == 12 + 2 * 11 + 12
+    assert checked == 14 + 2 * 13 + 14
     assert all(formats.rendered(kind, decided) for kind in ("json", "markdown"))
 
 
@@ -215,7 +221,7 @@ def test_declared_metrics_and_slices_through_pytest(workspace):
         for n in range(24)
     ]
     polite = {"type": "regex", "criterion": "polite", "field": "label", "pattern": "yes"}
-    metrics = [*DECLARED[:4], DECLARED[5]]
+    metrics = [*DECLARED[:4], DECLARED[7]]
     keys = {"replicates": 2, "metrics": metrics, "slices": ["metadata.lang"]}
     workspace.suite(cases, evaluators=[EXACT, polite], **keys)
     workspace.policy(
@@ -238,6 +244,7 @@ def test_declared_metrics_and_slices_through_pytest(workspace):
         "label.recall.no": (2, 2),
         "label.precision.yes": (42, 42),
         "label.recall.yes": (42, 46),
+        **{f"label.{name}": (None, 48) for name in ("f1.no", "f1.yes", "macro_f1")},
         "median_latency_ms": (None, 48),
         "latency_p50": (None, 48),
     }
