@@ -1,6 +1,5 @@
 """The `system` key, and the System that it describes."""
 
-
 from typing import Any
 
 from pytest_oloproof.calls.system import System

@@ -1,19 +1,21 @@
-"""Editing a data set in place: atomically, under a lock, and checked by reading it back."""
+"""Editing a data set in place: one atomic write, under a lock, checked by reading it back."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Final
 
 from pytest_oloproof.datasets.cell import Cell
 from pytest_oloproof.datasets.columns import ROLES, ColumnRoles, DatasetSpec, assign_roles
-from pytest_oloproof.datasets.loading import read_cases
-from pytest_oloproof.datasets.row import ColumnsByPath, Row, read_id
-from pytest_oloproof.datasets.sheet import Sheet, parse_sheet
+from pytest_oloproof.datasets.loading import load_dataset, read_cases
+from pytest_oloproof.datasets.row import ColumnsByPath, read_id
+from pytest_oloproof.datasets.sheet import parse_sheet
 from pytest_oloproof.datasets.splice import (
+    Fields,
     Splice,
+    add_columns,
     append_rows,
     apply_splices,
     remove_rows,
@@ -24,132 +26,184 @@ from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.atomic import locked, write_atomically
 from pytest_oloproof.files.text import decode_text, read_bytes
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.values import digest, excerpt, plain
+from pytest_oloproof.model.values import ABSENT, digest, excerpt, plain
 
-_EDITABLE: Final = frozenset({"input", "expected", "group_id"})
-
-
-def update_cases(
-    spec: DatasetSpec, folder: Path, changes: Mapping[str, Mapping[str, Any]]
-) -> tuple[Case, ...]:
-    """Give cases, by id, a new `input`, `expected` or `group_id`. Returns them as saved."""
-    with _open_for_editing(spec, folder) as dataset:
-        wanted, indexes = list(dataset.cases), dataset.find(changes)
-        ids, roles_of = {case.id for case in wanted}, cache(partial(assign_roles, spec))
-        columns: dict[int, dict[str, Any]] = {}
-        for index, change in zip(indexes, changes.values(), strict=True):
-            if unknown := change.keys() - _EDITABLE:
-                raise ValueError(f"`{min(unknown)}` cannot be changed")
-            values = _normalize_parts(change)
-            wanted[index] = replace(wanted[index], **values)
-            case_id, roles = wanted[index].id, roles_of(tuple(dataset.sheet.rows[index].fields))
-            # Repeated inputs are numbered by content, so an edited one needs its id written out.
-            is_repeat = f"{case_id.partition('-')[0]}-2" in ids
-            if is_repeat and not (roles.id or dataset.sheet.header):
-                values["id"] = case_id
-            columns[index] = _spread_over_columns(spec, roles, values)
-        saved = dataset.save(update_rows(dataset.sheet, columns), wanted)
-    return tuple(saved[index] for index in indexes)
+_PARTS: Final = ("input", "expected", "group_id", "metadata")
 
 
-def add_cases(spec: DatasetSpec, folder: Path, cases: Sequence[Case]) -> tuple[Case, ...]:
-    """Append cases, with the columns of the last row. Returns them as saved, each with an id."""
-    with _open_for_editing(spec, folder) as dataset:
-        model = dataset.sheet.rows[-1]
-        roles, wanted, rows = assign_roles(spec, [*model.fields]), list(dataset.cases), []
-        for case in cases:
-            values = _normalize_parts({role: getattr(case, role) for role in ROLES})
-            wanted.append(Case(**values, metadata=plain(case.metadata)))
-            values = {role: value for role, value in values.items() if value is not None}
-            if not values["id"]:
-                del values["id"]
-            rows.append(
-                _make_row(model, _spread_over_columns(spec, roles, values), roles, wanted[-1])
-            )
-        return dataset.save(append_rows(dataset.sheet, rows), wanted)[len(dataset.cases) :]
+@contextmanager
+def edit_dataset(spec: DatasetSpec, folder: Path) -> Iterator["DatasetEditor"]:
+    """Holds the file's lock, so what is checked in `cases` still holds when `save` writes."""
+    spec.refuse_editing(folder)
+    if not (path := folder / spec.path).is_file():
+        raise ConfigError("no such file", file=path)  # or locking would create its folder
+    with locked(path):
+        yield DatasetEditor(spec, folder)
 
 
-def remove_cases(spec: DatasetSpec, folder: Path, ids: Iterable[str]) -> None:
-    with _open_for_editing(spec, folder) as dataset:
-        gone = set(dataset.find(ids))
-        kept = [case for index, case in enumerate(dataset.cases) if index not in gone]
-        dataset.save(remove_rows(dataset.sheet, gone), kept)
+class DatasetEditor:
+    """A data set's file and its cases. Unlike a run, it accepts a file with no cases.
 
+    To save, get it from `edit_dataset`.
+    """
 
-@dataclass(frozen=True, slots=True)
-class _OpenDataset:
-    """A data set's file as it was read under the lock, and the cases in it."""
+    def __init__(self, spec: DatasetSpec, folder: Path) -> None:
+        self._spec, self._path = spec, (path := folder / spec.path)
+        if spec.read_only_reason:
+            self.cases = load_dataset(spec, folder)
+            return
+        self._on_disk = read_bytes(path)
+        self._roles_of = cache(partial(assign_roles, spec))
+        is_blank = not decode_text(self._on_disk, path).strip()
+        self._parse(_make_empty_file(spec) if is_blank else self._on_disk)
 
-    spec: DatasetSpec
-    sheet: Sheet
-    original: bytes
-    cases: tuple[Case, ...]
+    @property
+    def input_fields(self) -> list[str]:
+        """The fields that the columns give an input. There are none if one column holds it."""
+        return list(dict.fromkeys(path[0] for path in self._roles_of(self._columns).input if path))
 
-    def find(self, ids: Iterable[str]) -> list[int]:
+    def save(
+        self, changed: Sequence[Case] = (), added: Sequence[Case] = (), removed: Iterable[str] = ()
+    ) -> list[Case]:
+        """Make all of these edits or none. Returns the changed and added cases, as saved."""
+        before = self._data
+        try:
+            # Rows are followed by position, since an id that is derived from the input can change.
+            indexes, gone = self._find(case.id for case in changed), set(self._find(removed))
+            self._update(dict(zip(indexes, changed, strict=True)))
+            indexes += range(len(self.cases), len(self.cases) + len(added))
+            self._append(added)
+            if gone:
+                kept = [case for index, case in enumerate(self.cases) if index not in gone]
+                self._apply(remove_rows(self._sheet, gone), kept)
+            if read_bytes(self._path) != self._on_disk:
+                raise ConfigError("another program saved the file meanwhile: try again")
+        except ConfigError as error:
+            self._parse(before)
+            problem = f"{error.problem} (the file is unchanged)"
+            raise ConfigError(problem, file=self._path, line=error.line, key=error.key) from None
+        if self._data != before:
+            write_atomically(self._path, self._data)
+            self._on_disk = self._data
+        return [self.cases[index - sum(each < index for each in gone)] for index in indexes]
+
+    @property
+    def _columns(self) -> tuple[str, ...]:
+        """The columns that a new row starts from."""
+        if self._sheet.rows:
+            return tuple(self._sheet.rows[-1].fields)
+        header = self._sheet.header
+        return tuple(filter(None, header.columns if header else self._spec.names("input")))
+
+    def _parse(self, data: bytes) -> None:
+        text = decode_text(data, self._path)
+        self._data, self._sheet = data, parse_sheet(text, self._path, self._spec.names("input"))
+        self.cases = read_cases(self._sheet, self._spec) if self._sheet.rows else ()
+
+    def _find(self, ids: Iterable[str]) -> list[int]:
         indexes = {case.id: index for index, case in enumerate(self.cases)}
         try:
             return [indexes[case_id] for case_id in ids]
         except KeyError as error:
             raise ConfigError(f"no case has the id `{error.args[0]}`") from None
 
-    def save(self, splices: Iterable[Splice], wanted: Sequence[Case]) -> tuple[Case, ...]:
-        path = self.sheet.path
+    def _update(self, changed: Mapping[int, Case]) -> None:
+        wanted, ids, rows = list(self.cases), {case.id for case in self.cases}, {}
+        for index, case in changed.items():
+            old, new = _read_parts(wanted[index]), _read_parts(case)
+            if not (values := {p: new[p] for p in _PARTS if digest(new[p]) != digest(old[p])}):
+                continue
+            wanted[index] = replace(wanted[index], **values)
+            roles = self._roles_of(tuple(self._sheet.rows[index].fields))
+            # Repeated inputs are numbered by content, so an edited one needs its id written out.
+            is_repeat = f"{case.id.partition('-')[0]}-2" in ids
+            if is_repeat and not (roles.id or self._sheet.header):
+                values["id"] = case.id
+            rows[index] = self._spread_over_columns(roles, values)
+        if rows:
+            self._add_missing_columns(rows.values())
+            self._apply(update_rows(self._sheet, rows), wanted)
+
+    def _append(self, added: Sequence[Case]) -> None:
+        if not added:
+            return
+        columns, parts, rows = self._columns, [_read_parts(case) for case in added], []
+        for values in parts:
+            given = {k: v for k, v in values.items() if v or (v is not None and k in _PARTS[:2])}
+            fields = self._spread_over_columns(self._roles_of(columns), given)
+            fields = {name: fields[name] for name in columns if name in fields} | fields
+            rows.append({name: value for name, value in fields.items() if value is not ABSENT})
+        self._add_missing_columns(rows)
+        self._apply(append_rows(self._sheet, rows), [*self.cases, *(Case(**p) for p in parts)])
+
+    def _add_missing_columns(self, rows: Iterable[Fields]) -> None:
+        if header := self._sheet.header:
+            filled = (k for row in rows for k, value in row.items() if value not in (None, ABSENT))
+            if missing := [name for name in dict.fromkeys(filled) if name not in header.columns]:
+                self._apply(add_columns(self._sheet, header, missing), self.cases)
+
+    def _apply(self, splices: Iterable[Splice], wanted: Sequence[Case]) -> None:
+        """Change the text in memory, and check that it reads back as the wanted cases."""
         try:
-            data = apply_splices(self.original, splices)
+            self._parse(apply_splices(self._data, splices))
         except UnicodeEncodeError:
             raise ConfigError("the new text holds half of a character (a lone surrogate)") from None
-        sheet = parse_sheet(decode_text(data, path), path, self.spec.names("input"))
-        saved = read_cases(sheet, self.spec)
-        if len(saved) != len(wanted):
-            raise ConfigError(f"it would hold {len(saved):,} cases, not {len(wanted):,}")
-        for meant, found in zip(wanted, saved, strict=True):
-            for part in ("input", "expected", "group_id", "metadata"):
+        if len(self.cases) != len(wanted):
+            raise ConfigError(f"it would hold {len(self.cases):,} cases, not {len(wanted):,}")
+        for meant, found in zip(wanted, self.cases, strict=True):
+            for part in _PARTS:
                 value, read = getattr(meant, part), getattr(found, part)
-                if not _reads_back_as(value, read, in_table=bool(sheet.header)):
+                if not _reads_back_as(value, read, in_table=bool(self._sheet.header)):
                     problem = f"{excerpt(value)} would be read back as {excerpt(read)}"
                     raise ConfigError(problem, line=meant.line, key=part)
-        if read_bytes(path) != self.original:
-            raise ConfigError("another program saved the file meanwhile: try again")
-        write_atomically(path, data)
-        return saved
+
+    def _spread_over_columns(self, roles: ColumnRoles, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns that store these parts of a case. One that is to go holds ABSENT."""
+        spec = self._spec
+        fields: dict[str, Any] = {}
+        for role, value in values.items():
+            source: ColumnsByPath = getattr(roles, role)
+            if role == "metadata":
+                fields |= _spread_metadata(value, roles, in_table=bool(self._sheet.header))
+                continue
+            if isinstance(getattr(spec, role), list):
+                source = {(name,): name for name in spec.names(role)} | source
+            columns = _scatter(role, value, source or {(): spec.names(role)[0]})
+            is_required = role == "input" or getattr(spec, role)  # a mapped column must exist
+            fields |= (
+                dict.fromkeys(columns, ABSENT) if value is None and not is_required else columns
+            )
+        return fields
 
 
-@contextmanager
-def _open_for_editing(spec: DatasetSpec, folder: Path) -> Iterator[_OpenDataset]:
-    path = folder / spec.path
-    if not path.is_file():
-        raise ConfigError("no such file", file=path)  # or locking would create its folder
-    with locked(path):
-        original = read_bytes(path)
-        sheet = parse_sheet(decode_text(original, path), path, spec.names("input"))
-        dataset = _OpenDataset(spec, sheet, original, read_cases(sheet, spec))
-        try:
-            yield dataset
-        except ConfigError as error:
-            problem = f"{error.problem} (the file is unchanged)"
-            raise ConfigError(problem, file=path, line=error.line, key=error.key) from None
+def _make_empty_file(spec: DatasetSpec) -> bytes:
+    """What a file of this kind holds before its first row."""
+    mapped = [role for role in ROLES if role == "input" or getattr(spec, role)]
+    columns = [name for role in mapped for name in spec.names(role)]
+    starts = {".json": "[]\n", ".csv": ",".join(columns) + "\n", ".tsv": "\t".join(columns) + "\n"}
+    return starts.get(Path(spec.path).suffix.lower(), "").encode()
 
 
-def _normalize_parts(parts: Mapping[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = plain(parts)
-    if "id" in values:
-        values["id"] = read_id(values["id"], "id")
-    if "group_id" in values:
-        values["group_id"] = read_id(values["group_id"], "group_id") or None
-    return values
+def _read_parts(case: Case) -> dict[str, Any]:
+    """A case's parts, as a file would give them back."""
+    return {
+        "id": read_id(case.id, "id"),
+        "group_id": read_id(case.group_id, "group_id") or None,
+        "input": plain(case.input),
+        "expected": plain(case.expected),
+        "metadata": plain(case.metadata),
+    }
 
 
-def _spread_over_columns(
-    spec: DatasetSpec, roles: ColumnRoles, values: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The columns that store these parts of a case."""
-    fields: dict[str, Any] = {}
-    for role, value in values.items():
-        source: ColumnsByPath = getattr(roles, role)
-        if isinstance(getattr(spec, role), list):
-            source = {(name,): name for name in spec.names(role)} | source
-        fields |= _scatter(role, value, source or {(): spec.names(role)[0]})
-    return fields
+def _spread_metadata(metadata: Fields, roles: ColumnRoles, in_table: bool) -> dict[str, Any]:
+    """A key stays in its own column where it has one. A table gets a column for a new key."""
+    fields = {column: metadata.get(column, ABSENT) for column in roles.others}
+    rest = {key: value for key, value in metadata.items() if key not in roles.others}
+    if () in roles.metadata or not (roles.metadata or in_table):
+        return fields | {roles.metadata.get((), "metadata"): rest or ABSENT}
+    known = {path[0] for path in roles.metadata}
+    new: ColumnsByPath = {(key,): f"metadata.{key}" for key in rest if key not in known}
+    return fields | _scatter("metadata", rest, roles.metadata | new)
 
 
 def _scatter(name: str, value: Any, source: ColumnsByPath) -> dict[str, Any]:
@@ -167,14 +221,6 @@ def _scatter(name: str, value: Any, source: ColumnsByPath) -> dict[str, Any]:
         inner = {path[1:]: column for path, column in source.items() if path[0] == key}
         fields |= _scatter(f"{name}.{key}", parts.get(key), inner)
     return fields
-
-
-def _make_row(model: Row, fields: dict[str, Any], roles: ColumnRoles, case: Case) -> dict[str, Any]:
-    """The fields and the case's metadata, in the order of the model row's columns."""
-    fields |= {key: value for key, value in case.metadata.items() if key in roles.others}
-    if rest := {key: value for key, value in case.metadata.items() if key not in roles.others}:
-        fields |= _scatter("metadata", rest, roles.metadata or {(): "metadata"})
-    return {column: fields[column] for column in model.fields if column in fields} | fields
 
 
 def _reads_back_as(meant: Any, found: Any, in_table: bool) -> bool:

@@ -7,12 +7,14 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, Final, NamedTuple
 
 from pytest_oloproof.datasets.sheet import Sheet
 from pytest_oloproof.datasets.table import Header, format_cell, split_cells
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.files.yaml_tree import Node
+from pytest_oloproof.model.values import ABSENT
 
 Fields = Mapping[str, Any]
 _NOT_IN_YAML: Final = re.compile("[\x7f-\x9f\u2028\u2029\ufdd0-\ufdd2\ufeff\ufffe\uffff]")
@@ -40,7 +42,7 @@ def apply_splices(original: bytes, splices: Iterable[Splice]) -> bytes:
 
 
 def update_rows(sheet: Sheet, changes: Mapping[int, Fields]) -> Iterator[Splice]:
-    """Give new values to some columns of the rows at these indexes."""
+    """Give new values to some columns of the rows at these indexes. ABSENT removes one."""
     nodes = _list_yaml_rows(sheet)
     for index, fields in changes.items():
         row = sheet.rows[index]
@@ -53,10 +55,28 @@ def update_rows(sheet: Sheet, changes: Mapping[int, Fields]) -> Iterator[Splice]
             )
             yield Splice(row.start, row.start + len(old.removesuffix("\n")), record)
         else:
-            yield Splice(row.start, row.end, _format_json_like(old, {**row.fields, **fields}))
+            kept = {
+                k: value for k, value in {**row.fields, **fields}.items() if value is not ABSENT
+            }
+            yield Splice(row.start, row.end, _format_json_like(old, kept))
+
+
+def add_columns(sheet: Sheet, header: Header, names: Sequence[str]) -> Iterator[Splice]:
+    """Name new columns at the end of a table's header, and give each row blank cells for them."""
+    text, delimiter = sheet.text, header.delimiter
+    lines = header.line + sum(column.count("\n") for column in header.columns)
+    at = len("\n".join(text.split("\n", lines)[:lines]))
+    yield Splice(at, at, delimiter + _join_cells(map(format_cell, names), delimiter))
+    for row in sheet.rows:
+        record = text[row.start : row.end].removesuffix("\n")
+        lacking = len(header.columns) + len(names) - len(next(split_cells(record, delimiter)))
+        yield Splice(row.start + len(record), row.start + len(record), delimiter * lacking)
 
 
 def append_rows(sheet: Sheet, rows: Sequence[Fields]) -> Iterator[Splice]:
+    if not sheet.rows:
+        yield _write_first_rows(sheet, rows)
+        return
     text, last = sheet.text, sheet.rows[-1]
     at = last.end
     if sheet.bracketed:
@@ -73,9 +93,7 @@ def append_rows(sheet: Sheet, rows: Sequence[Fields]) -> Iterator[Splice]:
     elif sheet.tree:
         at, dash = _find_line_end(text, at), _find_dash_line(text, last.start)
         margin = text[dash : text.index("-", dash)]
-        new = [
-            f"\n{margin}- " + f"\n{margin}  ".join(map(_format_entry, row.items())) for row in rows
-        ]
+        new = ["\n" + _format_yaml_row(row, margin) for row in rows]
     else:
         at = _find_line_end(text, at)
         new = ["\n" + _format_json_like("", row) for row in rows]
@@ -98,15 +116,32 @@ def remove_rows(sheet: Sheet, indexes: set[int]) -> Iterator[Splice]:
         yield Splice(start, end)
 
 
+def _write_first_rows(sheet: Sheet, rows: Sequence[Fields]) -> Splice:
+    text, header = sheet.text, sheet.header
+    if header:
+        lines = [_format_record(header, row, []) for row in rows]
+    elif sheet.tree and not sheet.bracketed:
+        lines = [_format_yaml_row(row, "") for row in rows]
+    else:
+        lines = [_format_yaml(row) if sheet.tree else _format_json_like("", row) for row in rows]
+    if sheet.bracketed:
+        at = text.index("]", sheet.tree.start if sheet.tree else 0)
+        return Splice(at, at, ",".join(f"\n  {line}" for line in lines) + "\n")
+    gap = "\n" if text and not text.endswith("\n") else ""
+    return Splice(len(text), len(text), gap + "".join(f"{line}\n" for line in lines))
+
+
 def _format_record(header: Header, fields: Fields, cells: list[str]) -> str:
     cells = cells + [""] * (len(header.columns) - len(cells))
-    for column, value in fields.items():
-        if column in header.columns:
-            cells[header.columns.index(column)] = format_cell(value)
-        elif value is not None:
-            raise ConfigError(f"the file has no column `{column}`: add one to its header")
+    for column in fields.keys() & header.columns:
+        value = fields[column]
+        cells[header.columns.index(column)] = "" if value is ABSENT else format_cell(value)
+    return _join_cells(cells, header.delimiter)
+
+
+def _join_cells(cells: Iterable[str], delimiter: str) -> str:
     record = io.StringIO()
-    csv.writer(record, delimiter=header.delimiter, lineterminator="\n").writerow(cells)
+    csv.writer(record, delimiter=delimiter, lineterminator="\n").writerow(cells)
     return record.getvalue().removesuffix("\n")
 
 
@@ -131,8 +166,17 @@ def _update_yaml_entries(text: str, row: Node, fields: Fields) -> Iterator[Splic
     first, last = next(iter(entries.values())), next(reversed(entries.values()))
     if first.start < row.start:
         raise ConfigError("this row is an alias of another: write it out first")
+    for (_, previous), (key, going) in pairwise(entries.items()):
+        if fields.get(str(key)) is not ABSENT:
+            continue
+        if row.flow:
+            yield Splice(previous.end, going.end)
+        else:
+            yield Splice(_find_line_end(text, previous.end), _find_line_end(text, going.end))
     for column, value in fields.items():
-        new = _format_entry((column, value))
+        if value is ABSENT and entries.get(column) is not first:  # the first holds the row's `-`
+            continue
+        new = _format_entry((column, None if value is ABSENT else value))
         if entry := entries.get(column):
             yield Splice(entry.start, _trim_end(text, entry.end), new)
         elif row.flow:
@@ -143,6 +187,10 @@ def _update_yaml_entries(text: str, row: Node, fields: Fields) -> Iterator[Splic
                 first.start - text.rfind("\n", 0, first.start),
             )
             yield Splice(at, at, "\n".ljust(margin) + new)
+
+
+def _format_yaml_row(fields: Fields, margin: str) -> str:
+    return f"{margin}- " + f"\n{margin}  ".join(map(_format_entry, fields.items()))
 
 
 def _format_entry(item: tuple[str, Any]) -> str:

@@ -1,23 +1,35 @@
 """What a person can do to a stored run. The command and the UI both come here."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from pytest_oloproof.credentials import REDACTED
 from pytest_oloproof.datasets.columns import DatasetSpec
-from pytest_oloproof.datasets.editing import update_cases
+from pytest_oloproof.datasets.editing import DatasetEditor, edit_dataset
 from pytest_oloproof.datasets.loading import load_dataset
-from pytest_oloproof.deciding import verdict_as_run
-from pytest_oloproof.errors import ConfigError, listing, suggestion
+from pytest_oloproof.errors import ConfigError, OloproofError, listing, suggestion
 from pytest_oloproof.gate.verdict import Verdict
-from pytest_oloproof.model.rating import applicable
+from pytest_oloproof.model.rating import Rating, applicable
 from pytest_oloproof.model.run import Run
 from pytest_oloproof.model.values import compact, pick, plain
-from pytest_oloproof.report.data import listing_summary
 from pytest_oloproof.review.entry import Entry
 from pytest_oloproof.review.ground_truth import Truth
+from pytest_oloproof.review.history import update_summary
 from pytest_oloproof.review.sampling import Sampler
+from pytest_oloproof.review.versions import ConflictError, describe_conflict
 from pytest_oloproof.store.project import Project
-from pytest_oloproof.store.ratings import change_ratings, ratings_path
+from pytest_oloproof.store.ratings import (
+    change_ratings,
+    hold_ratings,
+    load_ratings,
+    ratings_path,
+    ratings_paths,
+)
+
+_NOT_A_ROW = "this case is not a row of a data set file as it is now"
 
 
 class Review:
@@ -26,6 +38,7 @@ class Review:
     def __init__(self, project: Project, run: Run, by: str | None = None) -> None:
         self._project, self._run, self._by = project, run, by or project.user
         self.sampler = Sampler(project, run, self._by)
+        self._made: dict[str, Rating | None] = {}  # this person's own changes, by key
 
     def entries(self, criterion: str | None = None) -> Iterator[Entry]:
         """Everything that can be rated: a call that failed left nothing to look at."""
@@ -83,46 +96,126 @@ class Review:
         return entries[0]
 
     def rate(
-        self, entry: Entry, word: bool | float, note: str = "", *, sample: int | None = None
+        self,
+        entry: Entry,
+        word: bool | float,
+        note: str | None = None,
+        *,
+        sample: int | None = None,
     ) -> None:
-        """`word` is Good, Bad or a score. `sample` is the size of the blind sample, if any."""
-        if sample:
-            self.sampler.label(entry, word, note, sample)
-        else:
-            rating = entry.new_rating(word, note, self._by)
-            change_ratings(ratings_path(self._project.folder, entry.suite), add=[rating])
+        """`word` is Good, Bad or a score. `sample` is the size of the blind sample, if any.
 
-    def take_back(self, entry: Entry) -> None:
-        self.sampler.take_back(entry)
+        Without a `note`, an earlier one is kept only if the word is the same: it was its reason.
+        """
+        with self._changing(entry) as entry:
+            old, new = entry.rating, entry.new_rating(word, note or "", self._by)
+            if old and old.word == new.word:
+                new = replace(
+                    new, note=old.note if note is None else new.note, replaced=old.replaced
+                )
+            if old and old.replaced and (sample or not new.replaced):
+                problem = "this output was made the ground truth: take that back first"
+                raise ConfigError(problem, key=entry.case.id)
+            if sample:
+                self.sampler.label(entry, word, new.note or "", sample)
+            else:
+                change_ratings(self._ratings_path(entry), add=[new])
+
+    def change_note(self, entry: Entry, note: str) -> None:
+        if (rating := entry.rating) is None:
+            raise ConfigError("it has no rating to keep a note with", key=entry.case.id)
+        self.rate(entry, rating.good if rating.score is None else rating.score, note)
+
+    def take_back(self, entry: Entry) -> list[str]:
+        """Remove the rating, and any ground truth that came with it. Returns the ids restored."""
+        with self._changing(entry) as entry:
+            restored = []
+            if entry.rating and entry.rating.replaced:
+                truth, value = _find_offered_truth(entry)
+                with self._open_dataset(entry) as dataset:
+                    restored = truth.restore(value, entry.rating.replaced, dataset.cases)
+                    dataset.save(restored)
+            self.sampler.take_back(entry)
+        return [case.id for case in restored]
 
     def accept_output(
-        self, entry: Entry, note: str = "", *, whole_group: bool = False
+        self, entry: Entry, note: str | None = None, *, whole_group: bool = False
     ) -> list[str]:
-        """Make the output the ground truth, and rate it Good. Returns the ids that changed."""
-        if entry.criterion.truth is None:
-            raise ConfigError(f"`{entry.criterion.name}` uses no ground truth")
-        if isinstance(error := pick(entry.judgment.details, "output.error"), str):
-            raise ConfigError(f"this output cannot be a ground truth: {error}", key=entry.case.id)
-        truth = Truth(entry.criterion.truth)
-        value = truth.offered_by(entry.result.execution.output)
-        if REDACTED.removesuffix("]") in compact(value):  # with a tag or without
-            raise ConfigError("a credential was removed from this output", key=entry.case.id)
-        folder = (self._project.folder / entry.suite.source).parent
-        for spec in map(DatasetSpec.model_validate, entry.suite.datasets):
-            rows = load_dataset(spec, folder)
+        """Make the output the ground truth, and rate it Good. Returns the ids that now have it."""
+        truth, value = _find_offered_truth(entry)
+        seen, path = {case.id: case for case in entry.suite.cases}, self._ratings_path(entry)
+        with self._changing(entry) as entry, self._open_dataset(entry) as dataset:
+            rows, old = dataset.cases, entry.rating
             row = next((each for each in rows if each.id == entry.case.id), None)
-            if row and plain(row.input) == entry.case.input:
-                self._project.ratings([entry.suite])  # if they are unreadable, nothing is written
-                chosen = [each for each in rows if each.unit == row.unit] if whole_group else [row]
-                changes = {c.id: {"expected": truth.written(c, value, rows)} for c in chosen}
-                update_cases(spec, folder, changes)
-                self.rate(entry, True, note or "accepted as ground truth")
-                return list(changes)
-        raise ConfigError(f"`{entry.case.id}` is not a row of a data set file as it is now")
+            if row is None or plain(row.input) != entry.case.input:
+                raise ConflictError(_NOT_A_ROW, key=entry.case.id)
+            chosen = [each for each in rows if each.unit == row.unit] if whole_group else [row]
+            changed = truth.give(value, chosen, seen, rows)
+            replaced = {case.id: plain(seen[case.id].expected) for case in changed}
+            replaced |= (old and old.replaced) or {}
+            note = note or (old.note if old and old.good else None) or "accepted as ground truth"
+            # The rating goes first: it holds the old truth, which a crash must not lose.
+            rating = replace(entry.new_rating(True, note, self._by), replaced=replaced or None)
+            change_ratings(path, add=[rating])
+            try:
+                dataset.save(changed)
+            except OloproofError:
+                change_ratings(path, add=[old] if old else [], remove=[] if old else [entry.key])
+                raise
+        return [case.id for case in chosen]
 
     def verdict(self) -> Verdict:
         """The run's verdict with the ratings so far, which the history then shows."""
-        verdict = verdict_as_run(self._project, self._run)
-        if self._project.has_store and self._run.suites:  # a running one has none yet
-            self._project.runs.summarize(self._run.id, listing_summary(verdict))
-        return verdict
+        return update_summary(self._project, self._run)
+
+    @contextmanager
+    def _changing(self, entry: Entry) -> Iterator[Entry]:
+        """Locks the ratings, and refuses if this one is no longer what the person saw or made."""
+        path, key = self._ratings_path(entry), entry.key
+        with hold_ratings(path):
+            current = self._project.ratings([entry.suite]).get(key)
+            if _said(current) != _said(self._made.get(key, entry.rating)):
+                raise describe_conflict(current, is_blind=entry.criterion.is_model_judge)
+            yield replace(entry, rating=current)
+            # In a suite that spans files, an older line in another file would come back.
+            for other in set(ratings_paths(self._project.folder, entry.suite)) - {path}:
+                if key in load_ratings(other):
+                    change_ratings(other, remove=[key])
+            self._made[key] = load_ratings(path).get(key)
+
+    def _ratings_path(self, entry: Entry) -> Path:
+        return ratings_path(self._project.folder, entry.suite)
+
+    @contextmanager
+    def _open_dataset(self, entry: Entry) -> Iterator[DatasetEditor]:
+        """The data set that the case came from. A suite in test modules can have several."""
+        sources = entry.suite.source, *entry.suite.other_sources
+        folders = dict.fromkeys((self._project.folder / each).parent for each in sources)
+        specs = map(DatasetSpec.model_validate, entry.suite.datasets)
+        files = [(s, folder) for s in specs for folder in folders if (folder / s.path).is_file()]
+        if len(files) > 1:
+            files = [f for f in files if any(c.id == entry.case.id for c in load_dataset(*f))]
+        if not files:
+            raise ConflictError(_NOT_A_ROW, key=entry.case.id)
+        with edit_dataset(*files[0]) as dataset:
+            yield dataset
+
+
+def _said(rating: Rating | None) -> object:
+    """What a person put into a rating. A sample's records move between ratings by themselves."""
+    return rating and (rating.word, rating.note, rating.by, rating.at)
+
+
+def _find_offered_truth(entry: Entry) -> tuple[Truth, Any]:
+    if entry.criterion.truth is None:
+        raise ConfigError(f"`{entry.criterion.name}` uses no ground truth")
+    if isinstance(error := pick(entry.judgment.details, "output.error"), str):
+        raise ConfigError(f"this output cannot be a ground truth: {error}", key=entry.case.id)
+    truth = Truth(entry.criterion.truth)
+    value = truth.offered_by(entry.result.execution.output)
+    if REDACTED.removesuffix("]") in compact(value):  # with a tag or without
+        raise ConfigError("a credential was removed from this output", key=entry.case.id)
+    accepted = truth.of_case(entry.case)
+    if entry.criterion.definition.get("any_of") and isinstance(accepted, list):  # the others stay
+        value = accepted if value in accepted else [*accepted, value]
+    return truth, value

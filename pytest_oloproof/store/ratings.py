@@ -1,7 +1,9 @@
 """People's ratings: a JSON line each, sorted, in a file beside the suite that is made for git."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,6 +12,8 @@ from pytest_oloproof.files.atomic import locked, write_atomically
 from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.rating import Rating
 from pytest_oloproof.model.run import SuiteRun
+
+_HELD: ContextVar[Path | None] = ContextVar("held ratings file", default=None)
 
 
 def ratings_paths(folder: Path, suite: SuiteRun) -> list[Path]:
@@ -32,8 +36,22 @@ def load_ratings(path: Path) -> dict[str, Rating]:
     return {rating.key: rating for rating in sorted(ratings, key=lambda rating: rating.at)}
 
 
-def change_ratings(path: Path, add: Iterable[Rating] = (), remove: Iterable[str] = ()) -> None:
+@contextmanager
+def hold_ratings(path: Path) -> Iterator[None]:
+    """Keep other writers out, so that a check and the change that follows it are one step."""
+    if _HELD.get() == path:
+        yield
+        return
     with locked(path):
+        token = _HELD.set(path)
+        try:
+            yield
+        finally:
+            _HELD.reset(token)
+
+
+def change_ratings(path: Path, add: Iterable[Rating] = (), remove: Iterable[str] = ()) -> None:
+    with hold_ratings(path):
         ratings = load_ratings(path) | {rating.key: rating for rating in add}
         for key in remove:
             ratings.pop(key, None)

@@ -1,4 +1,4 @@
-"""One call of the suite's system, as it is on disk now, in a process of its own."""
+"""Asking the suite's system, as it is on disk now, in a process of its own."""
 
 import faulthandler
 import json
@@ -7,14 +7,15 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from pytest_oloproof.calls.failures import as_output, format_error
 from pytest_oloproof.calls.loop import run_sync
+from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.suite_file import SuiteFile
-from pytest_oloproof.config.system_spec import load_system
+from pytest_oloproof.config.system_spec import load_systems
 from pytest_oloproof.credentials import Secrets
-from pytest_oloproof.errors import ConfigError, OloproofError
+from pytest_oloproof.errors import OloproofError, listing
 from pytest_oloproof.files.document import Document
 from pytest_oloproof.model.values import compact
 from pytest_oloproof.registry import INSTALLED
@@ -22,12 +23,20 @@ from pytest_oloproof.registry import INSTALLED
 _IMPORT_S = 120
 
 
-def call_system(suite_file: Path, given: Any) -> Any:
+class Question(NamedTuple):
+    """What to ask, and whom."""
+
+    system: str | None  # its name, where the suite has several
+    group_id: str
+    inputs: list[Any]  # the last is the question. A system that takes `history` gets them all
+
+
+def call_system(suite_file: Path, question: Question) -> Any:
     # The reply goes to a file, since a child of the system could hold a pipe open.
     with tempfile.TemporaryFile() as reply:
         call = subprocess.run(
             [sys.executable, "-P", "-m", __name__, suite_file],
-            input=compact(given).encode(),
+            input=compact(list(question)).encode(),
             stdout=reply,
             stderr=subprocess.DEVNULL,
             cwd=suite_file.parent,
@@ -45,28 +54,45 @@ def call_system(suite_file: Path, given: Any) -> Any:
     return answer["output"]
 
 
-def _call_in_this_process(suite_file: Path, given: Any, reply: TextIO) -> str:
+def _call_in_this_process(suite_file: Path, question: Question, reply: TextIO) -> str:
     secrets = Secrets()
     secrets.add_folder(suite_file.parent)
     try:
         # This watchdog needs no GIL, so it also ends a call that is stuck in C.
         faulthandler.dump_traceback_later(_IMPORT_S, exit=True, file=reply)
-        document = Document.read(suite_file)
-        document.validate(SuiteFile)
-        system = load_system(document, INSTALLED)
+        system = _load_callable_system(suite_file, question.system)
         secrets.add(system.secrets)
-        if system.call is None:
-            raise ConfigError("its outputs are recorded, so it cannot be asked", key="system")
-        faulthandler.dump_traceback_later(system.timeout_s, exit=True, file=reply)
-        return secrets.safe_json({"output": as_output(run_sync(system.call(given)))})
+        history: list[dict[str, Any]] = []
+        for given in question.inputs if system.takes_history else question.inputs[-1:]:
+            faulthandler.dump_traceback_later(system.timeout_s, exit=True, file=reply)
+            output = as_output(run_sync(system.ask(given, question.group_id, history, {})))
+            history.append({"input": given, "output": output})
+        return secrets.safe_json({"output": history[-1]["output"]})
     except OloproofError as error:
         return secrets.safe_json({"error": str(error)})
     except BaseException as error:
         return secrets.safe_json({"error": f"The system failed: {format_error(error)}"})
 
 
+def _load_callable_system(suite_file: Path, name: str | None) -> System:
+    document = Document.read(suite_file)
+    if document.validate(SuiteFile).user:
+        raise OloproofError("A suite with a simulated `user` has no single answer to draft from.")
+    systems = load_systems(document, INSTALLED)
+    if (system := systems.get(name)) is None:
+        raise OloproofError("To draft with one of several `systems`, give each a `name`.")
+    if system.call is None:
+        raise OloproofError("The system's outputs are recorded, so it cannot be asked.")
+    if system.fixtures:
+        raise OloproofError(
+            f"The system needs pytest for its fixtures: {listing(system.fixtures)}."
+        )
+    return system
+
+
 if __name__ == "__main__":
     with os.fdopen(os.dup(1), "w") as private:
         os.dup2(2, 1)  # what the system prints is no part of the reply
-        private.write(_call_in_this_process(Path(sys.argv[1]), json.load(sys.stdin), private))
+        asked = Question(*json.load(sys.stdin))
+        private.write(_call_in_this_process(Path(sys.argv[1]), asked, private))
     os._exit(0)  # without waiting for the system's threads

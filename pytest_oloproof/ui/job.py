@@ -1,18 +1,17 @@
 """A run that outlives the page and the server.
 
 Run as a module, this watches over one pytest command. The command's state is kept in files: a lock
-that is held while it runs, its output, and its exit code.
+that is held while it runs, its run's id, its output and its exit code. The store has its progress.
 """
 
 import os
-import re
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from pytest_oloproof.errors import OloproofError
 from pytest_oloproof.files.atomic import private_folder
@@ -26,11 +25,21 @@ CaseIds = dict[str, list[str]]  # by suite
 _TAIL_BYTES = 32_000
 
 
+class Job(NamedTuple):
+    """The last command that was started from the UI."""
+
+    run_id: str
+    is_going: bool
+    exit_code: int | None  # None also if its watcher was killed
+    output: str  # the last lines
+
+
 def start(project: Project, like: Run | None, cases: CaseIds | None, *, afresh: bool) -> None:
     """Run the suite file, or else the suites, policy and baseline of an earlier run."""
     if cases is not None and not any(cases.values()):
         raise OloproofError("No case is picked.")
-    sources = list(dict.fromkeys(suite.source for suite in like.suites)) if like else []
+    suites = like.suites if like else ()
+    sources = list(dict.fromkeys(s for each in suites for s in (each.source, *each.other_sources)))
     modules = [each for each in sources if each.endswith(".py")]
     command = ["pytest", *modules] if modules else ["pytest_oloproof", "run"]
     command += [f"--oloproof-suite={each}" for each in sources if each not in modules]
@@ -55,21 +64,15 @@ def stop(folder: Path) -> None:
         _locate(folder, "stop").touch()
 
 
-def read_progress(folder: Path) -> dict[str, Any]:
-    if not _locate(folder, "log").exists():
-        return {}
-    going = _is_going(folder)
+def read_job(folder: Path) -> Job | None:
+    if not _locate(folder, "run").exists():
+        return None
+    is_going = _is_going(folder)
     with _locate(folder, "log").open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        tail = log.read().decode(errors="replace")
+        tail = "\n".join(log.read().decode(errors="replace").splitlines()[-60:])
     code = _locate(folder, "exit").read_text()
-    return {
-        "going": going,
-        "percent": int(["0", *re.findall(r"\[ *(\d+)%\]", tail)][-1]),
-        "exit_code": int(code) if code else None,
-        "run": [None, *re.findall(r"^Run (run_\w+)", tail, re.MULTILINE)][-1],
-        "log": "\n".join(tail.splitlines()[-60:]),
-    }
+    return Job(_locate(folder, "run").read_text(), is_going, int(code) if code else None, tail)
 
 
 def _locate(folder: Path, kind: str) -> Path:
@@ -92,14 +95,16 @@ def _launch(command: list[str]) -> int:
 
 
 def _watch(command: list[str]) -> int:
-    here = Path()
+    here, run_id = Path(), Project(Path()).new_run().id
     with closing(lock(_locate(here, "lock"), wait_s=0.5)):
         _locate(here, "stop").unlink(missing_ok=True)
         _locate(here, "exit").write_text("")
         _locate(here, "cases").write_bytes(sys.stdin.buffer.read())
         with _locate(here, "log").open("wb") as log:
-            arguments = [sys.executable, "-u", "-m", *command, "--verbosity=1", "--color=no"]
+            arguments = [sys.executable, "-u", "-m", *command, "--color=no"]
+            arguments.append(f"--oloproof-run-id={run_id}")
             run = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        _locate(here, "run").write_text(run_id)
         print("started", flush=True)
         while run.returncode is None:
             if _locate(here, "stop").exists():

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -13,8 +13,7 @@ from pydantic import Field
 
 from pytest_oloproof.config.suite_file import SuiteFile, declared_evaluators
 from pytest_oloproof.config.system_spec import can_be_called
-from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
-from pytest_oloproof.datasets.loading import load_dataset
+from pytest_oloproof.datasets.editing import DatasetEditor, edit_dataset
 from pytest_oloproof.errors import ConfigError, OloproofError
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.files.document import Document
@@ -23,9 +22,11 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import ABSENT, digest, excerpt, pick, plain
 from pytest_oloproof.registry import INSTALLED
 from pytest_oloproof.review.ground_truth import Truth
+from pytest_oloproof.review.versions import ConflictError, digest_files
 
 SUITE_FILE = "oloproof.yaml"
 _DERIVED_ID = re.compile(r"[0-9a-f]{12}(-\d+)?")
+_CHANGED = "This question has changed in the file, so nothing was saved."
 
 
 class Phrasing(StrictModel):
@@ -33,155 +34,203 @@ class Phrasing(StrictModel):
 
     id: str | None = None  # None: it is new
     text: str = Field(pattern=r"\S")
+    truth: str | None = None  # its own, where the question's phrasings do not share one
 
 
 class QuestionEdit(StrictModel):
     """A question as the page's form holds it."""
 
-    seen: str | None = None  # the question's digest when the page read it; None: it is new
+    seen: str | None = None  # the question's version when the page read it; None: it is new
     group: str = ""
     phrasings: list[Phrasing] = Field(min_length=1)
-    # What is None or left out stays as each phrasing has it.
+    # What is None or left out stays as each phrasing has it. A blank truth or metadatum is removed.
     fields: dict[str, str] = {}  # the input's other fields
+    metadata: dict[str, str] = {}
     truth: str | None = None
 
 
-class Questions:
-    """The data set of `oloproof.yaml`, as it was on disk when this was made."""
+def load_questions(folder: Path) -> "Questions":
+    document, suite = _read_suite(folder)
+    return Questions(document, suite, DatasetEditor(suite.dataset, folder))
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._document = folder, Document.read(folder / SUITE_FILE)
-        self._suite = self._document.validate(SuiteFile)
-        self._cases = load_dataset(self._suite.dataset, folder)
-        self._cases_by_question: dict[tuple[bool, str], list[Case]] = {}
-        for case in self._cases:
-            self._cases_by_question.setdefault(case.unit, []).append(case)
-        evaluators = declared_evaluators(self._document, INSTALLED)
+
+@contextmanager
+def edit_questions(folder: Path) -> Iterator["Questions"]:
+    """The data set is locked until the block ends, so an edit is checked and saved as one step."""
+    document, suite = _read_suite(folder)
+    with edit_dataset(suite.dataset, folder) as dataset:
+        yield Questions(document, suite, dataset)
+
+
+def digest_questions(folder: Path) -> str:
+    """Changes whenever the suite file or its data set does."""
+    return digest_files([folder / SUITE_FILE, folder / _read_suite(folder)[1].dataset.path])
+
+
+def _read_suite(folder: Path) -> tuple[Document, SuiteFile]:
+    document = Document.read(folder / SUITE_FILE)
+    return document, document.validate(SuiteFile)
+
+
+class Questions:
+    """The data set of `oloproof.yaml`."""
+
+    def __init__(self, document: Document, suite: SuiteFile, dataset: DatasetEditor) -> None:
+        self._document, self._suite, self._dataset = document, suite, dataset
+        evaluators = declared_evaluators(document, INSTALLED)
         with_truth = (each for each in evaluators if each.uses_ground_truth)
         self._evaluator = max(with_truth, key=lambda each: each.can_preview, default=Evaluator())
         self._truth = Truth(self._evaluator.truth_location())
-        given = self._cases[0].input
-        texts = [k for k, v in given.items() if isinstance(v, str)] if type(given) is dict else []
-        # The field that holds the wording has the most words in it.
-        self._wording_field: str | None = max(
-            texts,
-            key=lambda key: sum(str(pick(c.input, key)).count(" ") for c in self._cases[:100]),
-            default=None,
-        )
+        self._wording_field = _find_wording_field(self._model_input, dataset.cases)
 
     def describe(self) -> dict[str, Any]:
+        keys = dict.fromkeys(key for case in self._dataset.cases for key in case.metadata)
+        blank = self._describe_question([Case(input=self._model_input)], keys)
         return {
             "suite": self._suite.project,
             "file": self._suite.dataset.path,
+            "version": digest_questions(self._document.path.parent),
+            "read_only": self._suite.dataset.read_only_reason,
             "can_preview": self._evaluator.can_preview,
-            "callable": can_be_called(self._document, INSTALLED),
-            "questions": [
-                self._describe_question(cases) for cases in self._cases_by_question.values()
-            ],
+            "systems": self._list_systems(),
+            "blank": blank | {"key": "new", "seen": None, "phrasings": [{"id": None, "text": ""}]},
+            "questions": [self._describe_question(cases, keys) for cases in self._group_cases()],
         }
 
-    def save(self, edit: QuestionEdit) -> str:
-        """Returns the id of one phrasing. Rows are removed last, so a crash loses none."""
-        before = {case.id: case for case in self._find_edited(edit)}
-        group = edit.group.strip() or None
+    def save(self, edit: QuestionEdit) -> list[Case]:
+        """Returns the cases as they were saved, in the order of the edit's phrasings."""
+        before, group = {case.id for case in self._find_seen(edit.seen)}, edit.group.strip() or None
         if group is None and len(edit.phrasings) > 1:
             raise OloproofError("Give the question a name, to tie its phrasings together.")
-        if any(
-            case.id not in before for case in self._cases_by_question.get((True, group or ""), ())
-        ):
+        if group and any(c.group_id == group and c.id not in before for c in self._dataset.cases):
             raise OloproofError(f"Another question is named {excerpt(group)}.")
-        wanted = [replace(case, group_id=group) for case in self._apply_edit(edit)]
-        changes = {
-            case.id: changed
-            for case in wanted
-            if case.id and (changed := _list_changes(before[case.id], case))
-        }
-        spec, saved = self._suite.dataset, [case for case in wanted if case.id]
-        if new := [case for case in wanted if not case.id]:
-            saved += add_cases(spec, self._folder, self._assign_ids(new))
-        if changes:
-            saved += update_cases(spec, self._folder, changes)
-        if gone := before.keys() - {case.id for case in wanted}:
-            remove_cases(spec, self._folder, gone)
-        return saved[-1].id
+        wanted = [replace(case, group_id=group) for case in self.make_cases(edit)]
+        kept, new = [case for case in wanted if case.id], [case for case in wanted if not case.id]
+        saved = self._dataset.save(kept, self._assign_ids(new), before - {c.id for c in kept})
+        changed, added = iter(saved), iter(saved[len(kept) :])
+        return [next(changed if case.id else added) for case in wanted]
 
-    def make_first_case(self, edit: QuestionEdit) -> Case:
-        return self._apply_edit(edit)[0]
+    def delete(self, seen: str) -> None:
+        self._dataset.save(removed=[case.id for case in self._find_seen(seen)])
+
+    def make_cases(self, edit: QuestionEdit) -> list[Case]:
+        """A new phrasing starts from the question's first, and a new question from the file's."""
+        before = {case.id: case for case in self._find_seen(edit.seen)}
+        if any(each.id and each.id not in before for each in edit.phrasings):
+            raise ConflictError(_CHANGED)
+        model = replace(next(iter(before.values()), Case(input=self._model_input)), id="")
+        others, cases = [*before.values(), *self._dataset.cases], []
+        for phrasing in edit.phrasings:
+            case = before.get(phrasing.id or "", model)
+            given = self._edit_input(case.input, phrasing.text, edit.fields)
+            case = replace(case, input=given, metadata=_edit_metadata(case, edit.metadata, others))
+            if (text := edit.truth if phrasing.truth is None else phrasing.truth) is not None:
+                truth = _from_optional_text(text, map(self._truth.of_case, [case, *others]))
+                case = replace(case, expected=self._truth.written(case, truth, others))
+            cases.append(case)
+        return cases
 
     def find_truth_in(self, output: Any) -> str:
         return _to_text(self._truth.offered_by(output))
 
-    def preview(self, edit: QuestionEdit) -> Any:
+    def preview(self, case: Case) -> Any:
         if not self._evaluator.can_preview:
             raise OloproofError("No evaluator of this suite can preview a ground truth.")
-        case = self.make_first_case(edit)
-        with closing(self._evaluator.bound("preview", self._folder)) as bound:
+        with closing(self._evaluator.bound("preview", self._document.path.parent)) as bound:
             return plain(bound.preview(case, _to_text(self._truth.of_case(case))))
 
-    def _describe_question(self, cases: Sequence[Case]) -> dict[str, Any]:
-        given = cases[0].input if self._wording_field and isinstance(cases[0].input, dict) else {}
+    @property
+    def _model_input(self) -> Any:
+        """An input of the shape that a new question gets."""
+        if self._dataset.cases:
+            return self._dataset.cases[0].input
+        return dict.fromkeys(self._dataset.input_fields, "") or None
+
+    def _list_systems(self) -> list[str | None]:
+        """Those that can draft a ground truth, by name. The name of an only system is None."""
+        if self._suite.systems:
+            return [each.get("name") for each in self._suite.systems if "recorded" not in each]
+        return [None] if can_be_called(self._document, INSTALLED) else []
+
+    def _group_cases(self) -> Iterable[list[Case]]:
+        groups: dict[tuple[bool, str], list[Case]] = {}
+        for case in self._dataset.cases:
+            groups.setdefault(case.unit, []).append(case)
+        return groups.values()
+
+    def _describe_question(self, cases: Sequence[Case], keys: Iterable[str]) -> dict[str, Any]:
+        first, wording = cases[0], self._wording_field
+        given = first.input if wording and isinstance(first.input, dict) else {}
+        phrasings = [{"id": c.id, "text": _to_text(pick(c.input, wording))} for c in cases]
         truths = [_to_text(self._truth.of_case(case)) for case in cases]
+        if has_own_truths := len(set(truths)) > 1:
+            phrasings = [p | {"truth": truth} for p, truth in zip(phrasings, truths, strict=True)]
         return {
-            "seen": _fingerprint(cases),
-            "group": cases[0].group_id or "",
-            "phrasings": [
-                {"id": c.id, "text": _to_text(pick(c.input, self._wording_field))} for c in cases
-            ],
-            "fields": [
-                (key, _to_text(value)) for key, value in given.items() if key != self._wording_field
-            ],
-            "truth": truths[0],
-            "truths_differ": len(set(truths)) > 1,
+            "key": make_key(first),
+            "seen": _digest_question(cases),
+            "group": first.group_id or "",
+            "phrasings": phrasings,
+            "fields": {key: _to_text(value) for key, value in given.items() if key != wording},
+            "metadata": {key: _to_text(first.metadata.get(key)) for key in keys},
+            "truth": None if has_own_truths else truths[0],
         }
 
-    def _find_edited(self, edit: QuestionEdit) -> list[Case]:
-        found = (
-            each for each in self._cases_by_question.values() if edit.seen == _fingerprint(each)
-        )
-        cases = next(found, []) if edit.seen else []
-        kept = {each.id for each in edit.phrasings if each.id}
-        if (edit.seen and not cases) or kept - {case.id for case in cases}:
-            raise OloproofError("This question has changed in the file. Reload the page.")
-        return cases
+    def _find_seen(self, seen: str | None) -> list[Case]:
+        if seen is None:
+            return []
+        for cases in self._group_cases():
+            if _digest_question(cases) == seen:
+                return cases
+        raise ConflictError(_CHANGED)
 
-    def _apply_edit(self, edit: QuestionEdit) -> list[Case]:
-        """A new phrasing starts from the question's first, and a new question from the file's."""
-        before = {case.id: case for case in self._find_edited(edit)}
-        model = replace(next(iter(before.values()), Case(input=self._cases[0].input)), id="")
-        known = (self._truth.of_case(case) for case in (*before.values(), *self._cases))
-        usual = next((each for each in known if each not in (ABSENT, None)), "")
-        cases = []
-        for phrasing in edit.phrasings:
-            case = before.get(phrasing.id or "", model)
-            given = _from_text(phrasing.text, pick(case.input, self._wording_field))
-            if self._wording_field and isinstance(case.input, dict):
-                fields = {
-                    k: _from_text(text, case.input.get(k, "")) for k, text in edit.fields.items()
-                }
-                given = {**case.input, **fields, self._wording_field: given}
-            case = replace(case, input=given)
-            if edit.truth is not None:
-                truth = _from_text(edit.truth, usual) if edit.truth.strip() else None
-                case = replace(case, expected=self._truth.written(case, truth, self._cases))
-            cases.append(case)
-        return cases
+    def _edit_input(self, given: Any, text: str, fields: Mapping[str, str]) -> Any:
+        if given is None:  # the first question of a data set decides what its inputs are
+            return _from_text(text, {} if text.lstrip().startswith(("{", "[")) else "")
+        wording = _from_text(text, pick(given, self._wording_field))
+        if not (self._wording_field and isinstance(given, dict)):
+            return wording
+        edited = {key: _from_text(each, given.get(key)) for key, each in fields.items()}
+        return given | edited | {self._wording_field: wording}
 
-    def _assign_ids(self, cases: list[Case]) -> list[Case]:
+    def _assign_ids(self, new: list[Case]) -> list[Case]:
         """The new cases with ids, unless the file's ids are derived from its inputs."""
-        if _DERIVED_ID.fullmatch(self._cases[-1].id):
-            return cases
-        taken, stem = {case.id for case in self._cases}, cases[0].group_id or "question"
+        known = self._dataset.cases
+        if not new or (known and _DERIVED_ID.fullmatch(known[-1].id)):
+            return new
+        taken, stem = {case.id for case in known}, new[0].group_id or "question"
         free = (name for number in count(1) if (name := f"{stem}-{number}") not in taken)
-        return [replace(case, id=next(free)) for case in cases]
+        return [replace(case, id=next(free)) for case in new]
 
 
-def _fingerprint(cases: Sequence[Case]) -> str:
-    return digest([(case.id, case.group_id, case.input, plain(case.expected)) for case in cases])
+def make_key(case: Case) -> str:
+    """What the page knows a case's question by. It outlasts most edits, unlike the version."""
+    return f"case {case.id}" if case.group_id is None else f"group {case.group_id}"
 
 
-def _list_changes(old: Case, new: Case) -> dict[str, Any]:
-    parts = ("input", "expected", "group_id")
-    return {part: getattr(new, part) for part in parts if getattr(new, part) != getattr(old, part)}
+def _digest_question(cases: Sequence[Case]) -> str:
+    return digest([(c.id, c.group_id, c.input, plain(c.expected), c.metadata) for c in cases])
+
+
+def _find_wording_field(given: Any, cases: Sequence[Case]) -> str | None:
+    """Of an input's text fields, the one that has the most words in the first cases."""
+    texts = [k for k, v in given.items() if isinstance(v, str)] if isinstance(given, dict) else []
+    words = {key: sum(str(pick(c.input, key)).count(" ") for c in cases[:100]) for key in texts}
+    return max(words, key=words.__getitem__, default=None)
+
+
+def _edit_metadata(case: Case, texts: Mapping[str, str], others: Sequence[Case]) -> dict[str, Any]:
+    metadata = dict(case.metadata)
+    for key, text in texts.items():
+        metadata[key] = _from_optional_text(text, (each.metadata.get(key) for each in others))
+        if metadata[key] is None:
+            del metadata[key]
+    return metadata
+
+
+def _from_optional_text(text: str, others: Iterable[Any]) -> Any:
+    """None for blank text, and otherwise a value of the type that other cases have there."""
+    usual = next((each for each in others if each not in (ABSENT, None)), "")
+    return _from_text(text, usual) if text.strip() else None
 
 
 def _to_text(value: Any) -> str:

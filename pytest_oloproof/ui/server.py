@@ -18,10 +18,13 @@ from starlette.routing import Mount, Route
 
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import OloproofError
+from pytest_oloproof.files.strict import explain_invalid
 from pytest_oloproof.model.values import compact
 from pytest_oloproof.report.html.pages import Pages
+from pytest_oloproof.review.versions import ConflictError
 from pytest_oloproof.store.project import Project
-from pytest_oloproof.ui.views import ACTIONS, EDITORS, PAGES, Site
+from pytest_oloproof.ui.site import Site
+from pytest_oloproof.ui.views import ACTIONS, EDITORS, PAGES
 
 _MOST_BYTES = 16_000_000
 
@@ -65,18 +68,29 @@ def application(folder: Path, port: int, token: str) -> Starlette:
         return Route(f"/{name}", endpoint, methods=[method])
 
     def explain(request: Request, error: Exception) -> Response:
-        problem = secrets.hidden(str(error))
+        problem, status = _describe_error(error)
+        problem = secrets.hidden(problem)
         if request.method == "POST":
-            return _respond({"error": problem}, 400)
-        return _respond(templates.render("error.html", problem=problem), 400)
+            return _respond({"error": problem}, status)
+        return _respond(templates.render("error.html", problem=problem), status)
 
     routes = [make_route(name, view, "GET") for name, view in PAGES.items()]
     routes += [make_route(view.__name__, view, "POST") for view in ACTIONS]
     return Starlette(
         routes=[Mount(f"/{token}", routes=routes)],
         middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
-        exception_handlers={OloproofError: explain, ValidationError: explain},
+        exception_handlers=dict.fromkeys((OloproofError, ValidationError, Exception), explain),
     )
+
+
+def _describe_error(error: Exception) -> tuple[str, int]:
+    """A sentence for the person, and the HTTP status."""
+    if isinstance(error, OloproofError):
+        problem = str(error).removeprefix("Configuration error: ")
+        return problem, 409 if isinstance(error, ConflictError) else 400
+    if isinstance(error, ValidationError):
+        return _describe_error(explain_invalid(error))
+    return "The server failed. The terminal that runs `pytest-oloproof ui` shows why.", 500
 
 
 def _respond(content: object, status: int = 200) -> Response:

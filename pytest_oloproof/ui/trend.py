@@ -6,8 +6,6 @@ from typing import NamedTuple
 from pytest_oloproof.report.html.charts import Axis
 from pytest_oloproof.store.runs import Listing
 
-_MOST_RUNS = 100
-
 
 class Trend(NamedTuple):
     """The runs that measured one metric, and an axis that holds their intervals."""
@@ -17,14 +15,14 @@ class Trend(NamedTuple):
 
 
 def find_trend(history: Sequence[Listing]) -> Trend | None:
-    """The trend of the newest complete run's metric. Partial runs are left out."""
+    """The trend of the newest complete run's metric. Partial and outdated runs are left out."""
     measured = [
-        (each, (headline["suite"], headline["name"], headline["scope"]))
+        (each, (headline["suite"], headline.get("system"), headline["name"], headline["scope"]))
         for each in history
         if each.summary.get("complete") and (headline := each.summary["headline"])
-        if headline["estimate"] is not None
+        if headline["estimate"] is not None and not each.summary.get("outdated")
     ]
-    runs = [each for each, metric in measured if metric == measured[0][1]][:_MOST_RUNS]
+    runs = [each for each, metric in measured if metric == measured[0][1]]
     if len(runs) < 2:
         return None
     figures = (each.summary["headline"][k] for each in runs for k in ("lower", "estimate", "upper"))

@@ -3,10 +3,10 @@ import sys
 import time
 
 import pytest
+from edits import edit
 
 from pytest_oloproof.datasets import editing
 from pytest_oloproof.datasets.columns import DatasetSpec
-from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
 from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.model.case import Case
@@ -47,11 +47,11 @@ def test_every_other_byte_stays(save, name, mark, newline, ending):
 
     before, row, after, updated, added = FILES[name]
     path, spec = save(name, content(before, row, after)), DatasetSpec(path=name)
-    update_cases(spec, path.parent, {"b": {"expected": "nö"}})
+    edit(spec, path.parent, {"b": {"expected": "nö"}})
     assert path.read_bytes() == content(before, updated, after)
-    add_cases(spec, path.parent, [Case(id="d", input="w")])
+    edit(spec, path.parent, added=[Case(id="d", input="w")])
     assert path.read_bytes() == content(before, updated, after, added)
-    remove_cases(spec, path.parent, ["b"])
+    edit(spec, path.parent, removed=["b"])
     assert path.read_bytes() == content(before, after, added)
 
 
@@ -61,10 +61,10 @@ def test_a_json_list_keeps_its_indentation(save):
         return "[\n" + ",\n".join(rows) + "\n]\n"
 
     path, spec = save("a.json", content(("a", "1.10"), ("b", 2))), DatasetSpec(path="a.json")
-    update_cases(spec, path.parent, {"b": {"input": 3}})
-    add_cases(spec, path.parent, [Case(id="c", input=4), Case(id="d", input=5)])
+    edit(spec, path.parent, {"b": {"input": 3}})
+    edit(spec, path.parent, added=[Case(id="c", input=4), Case(id="d", input=5)])
     assert path.read_text() == content(("a", "1.10"), ("b", 3), ("c", 4), ("d", 5))
-    remove_cases(spec, path.parent, ["b", "d"])
+    edit(spec, path.parent, removed=["b", "d"])
     assert path.read_text() == content(("a", "1.10"), ("c", 4))
 
 
@@ -72,17 +72,17 @@ def test_edits_go_through_the_mapping(save):
     path = save("a.csv", "Q,DB,Gold.sql,Chat,lang\nwhy,x,old,,en\n")
     spec = DatasetSpec(path="a.csv", input=["q", "db"], expected="gold", group_id="chat")
     [case] = load_dataset(spec, path.parent)
-    [saved] = update_cases(spec, path.parent, {case.id: {"expected": {"sql": "a, b"}}})
+    [saved] = edit(spec, path.parent, {case.id: {"expected": {"sql": "a, b"}}})
     assert saved.id == case.id
     new = Case(input={"q": "how", "db": "y"}, group_id=7, metadata={"lang": "fr"})
-    assert add_cases(spec, path.parent, [new]) == load_dataset(spec, path.parent)[1:]
+    assert edit(spec, path.parent, added=[new]) == load_dataset(spec, path.parent)[1:]
     assert path.read_text() == 'Q,DB,Gold.sql,Chat,lang\nwhy,x,"a, b",,en\nhow,y,,7,fr\n'
 
 
 @pytest.mark.parametrize("text", ["=1+1", "@SUM(A1)", "-- note\nSELECT 1", "+A1"])
 def test_a_spreadsheet_is_given_no_formula(save, text):
     path = save("a.csv", "id,input,expected\na,x,y\n")
-    [saved] = update_cases(DatasetSpec(path="a.csv"), path.parent, {"a": {"expected": text}})
+    [saved] = edit(DatasetSpec(path="a.csv"), path.parent, {"a": {"expected": text}})
     assert saved.expected == text
     assert f" {text}" in path.read_text()
 
@@ -91,7 +91,7 @@ def test_rows_with_one_input_keep_their_ids(save):
     path, spec = save("a.jsonl", '{"input": "x"}\n' * 4), DatasetSpec(path="a.jsonl")
     ids = [case.id for case in load_dataset(spec, path.parent)]
     for case_id in ids:
-        update_cases(spec, path.parent, {case_id: {"expected": case_id}})
+        edit(spec, path.parent, {case_id: {"expected": case_id}})
     cases = load_dataset(spec, path.parent)
     assert [case.id for case in cases] == [case.expected for case in cases] == ids
 
@@ -99,7 +99,6 @@ def test_rows_with_one_input_keep_their_ids(save):
 @pytest.mark.parametrize(
     ("name", "content", "change", "message"),
     [
-        ("a.csv", "id,input\na,x", {"expected": 1}, "no column `expected`: add one"),
         ("a.csv", "id,input.q\na,x", {"input": {"r": 1}}, "no column for `input.r`"),
         ("a.csv", "id,input.q\na,x", {"input": "y"}, "must be an object of q"),
         ("a.csv", "id,input\na,x", {"input": "[1]"}, r'"\[1]" would be read back as \[1]'),
@@ -113,17 +112,72 @@ def test_rows_with_one_input_keep_their_ids(save):
 def test_an_edit_that_the_file_cannot_hold_changes_nothing(save, name, content, change, message):
     path = save(name, content)
     with pytest.raises(ConfigError, match=f"{name}.*{message}.*unchanged"):
-        update_cases(DatasetSpec(path=name), path.parent, {"a": change})
+        edit(DatasetSpec(path=name), path.parent, {"a": change})
     assert path.read_text() == content
 
 
-def test_the_data_set_stays_loadable(save):
+def test_an_id_is_not_given_twice(save):
     path, spec = save("a.csv", "id,input\na,x"), DatasetSpec(path="a.csv")
     with pytest.raises(ConfigError, match="`a` is given twice"):
-        add_cases(spec, path.parent, [Case(id="a", input="y")])
-    with pytest.raises(ConfigError, match="no cases"):
-        remove_cases(spec, path.parent, ["a"])
+        edit(spec, path.parent, added=[Case(id="a", input="y")])
     assert path.read_text() == "id,input\na,x"
+
+
+def test_one_refused_part_keeps_the_whole_edit_from_the_file(save):
+    path = save("a.csv", content := "id,input\na,x\nb,y\n")
+    with pytest.raises(ConfigError, match=r"read back.*unchanged"):
+        edit(
+            DatasetSpec(path="a.csv"), path.parent, {"a": {"input": "z"}}, [Case(input="[1]")], "b"
+        )
+    assert path.read_text() == content
+
+
+def test_a_table_gains_the_columns_that_an_edit_needs(save):
+    path = save("a.csv", 'Title\r\nid;input;lang\r\na;"x\r\ny";en\r\nb;z;fr;')
+    change = {"group_id": "g", "expected": "e", "metadata": {"kind": "odd"}}
+    edit(DatasetSpec(path="a.csv"), path.parent, {"b": change})
+    assert path.read_bytes().decode().split("\r\n") == [
+        *("Title", "id;input;lang;expected;group_id;metadata.kind"),
+        *('a;"x', 'y";en;;;', "b;z;;e;g;odd"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"id": "a", "input": "x"}\n'),
+        ("a.yaml", "- id: a\n  input: x  # why\n- {id: b, input: y}\n"),
+        ("a.yaml", "- {id: a, input: x}\n"),
+        ("a.csv", "id,input,expected,metadata\na,x,,\n"),
+    ],
+)
+def test_clearing_what_was_added_restores_the_file(save, name, content):
+    path, spec = save(name, content), DatasetSpec(path=name)
+    [saved] = edit(spec, path.parent, {"a": {"expected": {"k": "v"}, "metadata": {"n": 1}}})
+    assert (saved.expected, saved.metadata) == ({"k": "v"}, {"n": 1})
+    edit(spec, path.parent, {"a": {"expected": None, "metadata": {}}})
+    assert path.read_text() == content
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *((f"a.{suffix}", "") for suffix in ("jsonl", "json", "yaml", "csv", "tsv")),
+        *(
+            ("a.json", "[ ]"),
+            ("a.yaml", "# [none]\n[]\n"),
+            ("a.yaml", "# none"),
+            ("a.csv", "input"),
+        ),
+    ],
+)
+def test_a_data_set_can_start_empty_and_be_emptied(save, name, content):
+    folder, spec = save(name, content).parent, DatasetSpec(path=name)
+    cases = tuple(Case(id=n, input=f"{n}?", expected="é", metadata={"k": "v"}) for n in "ab")
+    for _ in range(2):
+        edit(spec, folder, added=cases)
+        assert load_dataset(spec, folder) == cases
+        edit(spec, folder, removed="ab")
 
 
 def test_a_save_by_an_editor_is_not_overwritten(save, monkeypatch):
@@ -134,7 +188,7 @@ def test_a_save_by_an_editor_is_not_overwritten(save, monkeypatch):
         lambda *args: save("a.csv", "id,input\na,mine") and apply_splices(*args),
     )
     with pytest.raises(ConfigError, match="another program saved"):
-        update_cases(DatasetSpec(path="a.csv"), path.parent, {"a": {"input": "y"}})
+        edit(DatasetSpec(path="a.csv"), path.parent, {"a": {"input": "y"}})
     assert path.read_text() == "id,input\na,mine"
 
 
@@ -143,14 +197,15 @@ import os, signal, sys
 from pathlib import Path
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.datasets.columns import DatasetSpec
-from pytest_oloproof.datasets.editing import add_cases
+from pytest_oloproof.datasets.editing import edit_dataset
 
 name, count, *fatal = sys.argv[1:]
 sys.addaudithook(lambda event, _: event in fatal and os.kill(os.getpid(), signal.SIGKILL))
 print(flush=True)
 sys.stdin.read()
 for n in range(int(count)):
-    add_cases(DatasetSpec(path="a.csv"), Path(), [Case(id=f"{name}{n}", input="x")])
+    with edit_dataset(DatasetSpec(path="a.csv"), Path()) as dataset:
+        dataset.save(added=[Case(id=f"{name}{n}", input="x")])
     print(f"{name}{n}", flush=True)
 """
 
@@ -184,5 +239,5 @@ def test_a_kill_before_or_after_the_write_leaves_the_file_and_frees_the_lock(sav
     path = save("a.csv", "id,input\na,x\n")
     with writers(path.parent, ["k", "1", moment])[0] as process:
         assert process.wait() == -9
-    add_cases(DatasetSpec(path="a.csv"), path.parent, [Case(id="b", input="y")])
+    edit(DatasetSpec(path="a.csv"), path.parent, added=[Case(id="b", input="y")])
     assert path.read_text() == "id,input\na,x\nb,y\n"

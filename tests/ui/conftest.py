@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from harness import require, unavailable
 from review.mock_judge import judge  # noqa: F401
 
 QUIET = [
@@ -12,21 +13,22 @@ QUIET = [
 ]
 
 
-def absent(what):
-    (pytest.fail if os.environ.get("OLOPROOF_TEST_REQUIRE_ALL") else pytest.skip)(f"no {what}")
-
-
 # Not for the session: Playwright keeps an event loop running, which would upset other tests.
 @pytest.fixture(scope="module")
 def browser():
-    try:
-        from playwright.sync_api import expect, sync_playwright
-    except ImportError:
-        absent("playwright")
-    path = shutil.which("chromium") or absent("chromium on PATH")
+    require("playwright")
+    from playwright.sync_api import expect, sync_playwright
+
+    # Firefox is driven through WebDriver BiDi, which works with Playwright 1.59 but not 1.65.
+    is_firefox = os.environ.get("OLOPROOF_TEST_BROWSER") == "firefox"
+    program = "firefox-esr" if is_firefox else "chromium"
+    path = shutil.which(program) or unavailable(f"{program} on PATH")
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        if is_firefox:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture
@@ -34,6 +36,17 @@ def expect(browser):
     from playwright.sync_api import expect
 
     return expect
+
+
+def answer_dialog(page, dialog):
+    if dialog.type != "beforeunload":
+        page.dialogs.append(dialog.message)
+    if dialog.type == "prompt":
+        dialog.accept(page.answer)
+    elif dialog.type == "confirm" and page.answer is None:
+        dialog.dismiss()
+    else:
+        dialog.accept()
 
 
 @pytest.fixture
@@ -44,18 +57,22 @@ def page(browser):
         page = context.new_page()
         page.on("pageerror", lambda event: faults.append(event))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.on("dialog", lambda dialog: dialog.accept())
+        page.dialogs, page.answer = [], ""  # the answer None declines
+        page.on("dialog", lambda dialog: answer_dialog(page, dialog))
         yield page
     assert not faults
 
 
 @pytest.fixture
+def shop(workspace):
+    workspace.command("init", "--example", "shop", ".")
+    return workspace
+
+
+@pytest.fixture
 def serve(workspace):
     """Starts the UI on the workspace, and returns its address."""
-    try:
-        import starlette  # noqa: F401
-    except ImportError:
-        absent("`ui` extra")
+    require("starlette")
 
     def start():
         command = [sys.executable, "-m", "pytest_oloproof", "ui", "--no-browser"]

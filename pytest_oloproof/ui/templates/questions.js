@@ -1,86 +1,148 @@
-function questionsView() {
-  const drafts = new Map(); // unsaved forms, which last while the page is open
-  const list = chooser({
-    none: "No question matches.",
-    before: picking(null, (question) => question.phrasings.map(({ id }) => [data.suite, id]), () => list),
-    label: (question) => [
-      el("span.text", question.phrasings[0].text.slice(0, 200)),
-      drafts.has(question) && tag("WARN", "unsaved"),
-      !question.truth && tag("pending", "no truth"),
-      el("small", `×${question.phrasings.length}`)],
-    onChoose: (question) => fill($("detail"), question && (drafts.get(question) ?? form(question))),
-  });
-  const narrow = (wanted) => list.show(searched(data.questions, (each) => [each.group, each.truth, each.phrasings.map(({ text }) => text)]), wanted);
-  const blank = () => ({ seen: null, group: "", phrasings: [{ id: null, text: "" }], fields: data.questions[0].fields, truth: "" });
-  let added = blank();
+// The data set as a list of questions. The list's items are the questions' keys.
 
-  function form(question) {
-    const changed = () => drafts.has(question) || (drafts.set(question, parts), list.draw());
-    // A text box rewrites line breaks, so an unedited one returns its original text.
-    const box = (selector, ariaLabel, value, more) => {
-      const node = el(selector, { ariaLabel, value, oninput: changed }, more), shown = node.value;
-      return Object.assign(node, { touched: () => node.value !== shown, read: () => (node.touched() ? node.value : value) });
-    };
-    const phrasing = ({ id, text }) => {
-      const wording = box("textarea", "Phrasing", text, { rows: 1 });
-      const row = el("div.phrasing", wording, el("button", "Remove", { onclick: () => { row.remove(); changed(); } }));
-      return Object.assign(row, { read: () => ({ id, text: wording.read() }) });
-    };
-    const name = box("input", "Name", question.group), phrasings = el("div.field", question.phrasings.map(phrasing));
-    const fields = question.fields.map(([key, text]) => [key, box("input", key, text)]);
-    const truth = box("textarea.code", "Ground truth", question.truth, { spellcheck: false }), result = el("div.judgment", { hidden: true });
-    const edit = () => {
-      const kept = [...phrasings.children].map((row) => row.read()).filter(({ text }) => text.trim());
-      if (!kept.length) throw new Error("Write at least one phrasing.");
-      return { edit: {
-        seen: question.seen, group: name.read(), phrasings: kept, truth: truth.touched() ? truth.value : null,
-        fields: Object.fromEntries(fields.filter(([, node]) => node.touched()).map(([key, node]) => [key, node.value])),
-      } };
-    };
-    const button = (selector, label, work) => el(selector, label, {
-      onclick: async ({ target }) => {
-        if (target.ariaBusy === "true") return;
-        [target.ariaBusy, target.textContent, toast.hidden] = ["true", `${label}…`, true];
-        await work().finally(() => ([target.ariaBusy, target.textContent] = ["false", label]));
-      },
-    });
-    const preview = async () => {
-      fill(result, tableView("Result", await ask("preview", edit())));
-      result.hidden = false;
-    };
-    const draft = async () => {
-      truth.value = (await ask("draft", edit())).truth;
-      changed();
-      if (data.can_preview) await preview();
-    };
-    const save = async () => {
-      const answer = await ask("save_question", edit()), known = new Map(data.questions.map((each) => [each.seen, each]));
-      drafts.delete(question);
-      if (question === added) added = blank();
-      data.questions = answer.questions.map((each) => known.get(each.seen) ?? each);
-      $("search").value = "";
-      narrow(data.questions.find((each) => each.phrasings.some(({ id }) => id === answer.saved)));
-      say(`Saved to ${data.file}.`);
-    };
-    const addPhrasing = () => phrasings.appendChild(phrasing({ id: null, text: "" })).firstChild.focus();
-    const parts = [
-      el("h2", question.seen ? "Edit question" : "New question"),
-      el("div.field", el("h3", "Name"), name),
-      el("div.field", el("h3", "Phrasings"), phrasings, el("button", "Add a phrasing", { onclick: addPhrasing })),
-      fields.map(([key, node]) => el("div.field", el("h3", key), node)),
-      el("div.field", el("h3", "Ground truth"), truth,
-        question.truths_differ && el("p.aside", "The phrasings have different ground truths. This is the first one's; changing it changes them all."),
-        el("div.buttons", data.callable && button("button", "Draft with the system", draft), data.can_preview && button("button", "Preview result", preview))),
-      result,
-      el("div.actions", button("button.primary", "Save", save), el("button", "Discard changes", { onclick: () => { drafts.delete(question); list.choose(question); } })),
+function questionsPage() {
+  const drafts = new Drafts(`questions ${data.suite} ${data.file}`);
+  const busy = new Map(); // by draft: the label of the button whose request is under way
+  let questions, open; // the file's questions by key, and the draft in the form
+
+  const shownOf = (key) => questions.get(key) ?? drafts.get(key) ?? data.blank;
+  const picker = casePicker({
+    casesOf: (key) => (questions.get(key)?.phrasings ?? []).map(({ id }) => [data.suite, id]),
+    getList: () => list,
+    mayStart: () => !drafts.size || confirm(`A run uses only what is saved, and ${plural(drafts.size, "question")} here ${drafts.size === 1 ? "is" : "are"} not. Run anyway?`),
+  });
+  const list = chooser({ none: "No question to show. Choose New question to write one.", before: picker.checkbox, label, onChoose });
+
+  function label(key) {
+    const question = shownOf(key);
+    return [
+      el("span.text", question.phrasings[0]?.text.slice(0, 200) || "New question"),
+      drafts.has(key) && tag("WARN", "unsaved"),
+      truthHolders(question).some(({ truth }) => !truth) && tag("pending", "no truth"),
+      el("small", `×${question.phrasings.length}`),
     ];
-    return parts;
   }
 
-  $("search").oninput = () => narrow();
-  $("new").onclick = () => { list.choose(added); $("detail").querySelector("input").focus(); };
-  addEventListener("beforeunload", (event) => drafts.size && event.preventDefault());
-  narrow();
+  function onChoose(key) {
+    // A draft that has not been touched is kept too, since a request may be about to fill it.
+    const isCurrent = open && open.key === key && open.base.seen === shownOf(key).seen;
+    open = key && (drafts.get(key) ?? (isCurrent ? open : makeDraft(shownOf(key))));
+    redraw();
+  }
+
+  function redraw() {
+    const page = { busy, touch, redraw, save, discard, remove, conflictView };
+    keepingFocus(() => fill($("detail"), open && questionForm(open, page)));
+  }
+
+  function matching() {
+    const textOf = (key) => {
+      const { group, truth, phrasings, metadata } = shownOf(key);
+      return [group, truth, phrasings.map(({ text, truth }) => [text, truth]), Object.values(metadata)];
+    };
+    return searched([...new Set([...questions.keys(), ...drafts.keys()])], textOf);
+  }
+
+  // The open question stays open and in place for as long as it exists.
+  function showFile(fresh, wanted = list.chosen) {
+    Object.assign(data, fresh);
+    questions = new Map(data.questions.map((question) => [question.key, question]));
+    if (wanted && wanted === list.chosen && (shownOf(wanted) !== data.blank || open?.key === data.blank.key)) {
+      list.items = matching();
+      onChoose(wanted);
+    } else list.show(matching(), wanted);
+    picker.draw();
+  }
+
+  function touch(draft) {
+    if (drafts.has(draft.key)) return;
+    drafts.set(draft.key, draft);
+    if (!list.items.includes(draft.key)) list.items.push(draft.key);
+    list.draw();
+  }
+
+  function discard(draft) {
+    drafts.delete(draft.key);
+    open = null;
+    showFile({});
+  }
+
+  async function readFile() {
+    const fresh = await askBetweenWrites("read_questions");
+    if (fresh) showFile(fresh);
+  }
+
+  async function writeFile(action, body) {
+    try {
+      return await write(action, body);
+    } catch (error) {
+      if (error.isConflict) await readFile();
+      throw error;
+    }
+  }
+
+  function conflictView(draft) {
+    const current = questions.get(draft.key);
+    if (draft.base.seen === (current?.seen ?? null)) return null;
+    const keep = () => {
+      const asNew = { ...draft, base: data.blank, phrasings: draft.phrasings.map((each) => ({ ...each, id: null })) };
+      drafts.set(draft.key, current ? rebaseDraft(draft, current) : asNew);
+      showFile({});
+    };
+    const texts = current && [...current.phrasings.flatMap(({ text, truth }) => [text, truth]), current.truth].filter(Boolean);
+    return el("section.conflict.WARN",
+      el("b", current ? "This question has changed in the file. It now reads:" : "This question is no longer in the file."),
+      current && el("pre.value", texts.join("\n")),
+      el("button", current ? "Apply my changes to it" : "Keep mine as a new question", { onclick: keep }));
+  }
+
+  // Whether every changed ground truth runs, or the person wants it saved all the same.
+  async function confirmTruths(draft) {
+    const known = new Set(truthHolders(draft.base).map(({ truth }) => truth));
+    const changed = truthHolders(draft).filter(({ truth }) => truth.trim() && !known.has(truth));
+    for (const holder of data.can_preview ? changed : []) {
+      const { error } = await previewTruth(draft, holder).catch((refusal) => ({ error: !refusal.isConflict && refusal.message }));
+      if (error && !confirm(`The ground truth does not run:\n\n${error}\n\nSave it anyway?`)) return false;
+    }
+    return true;
+  }
+
+  async function save(draft) {
+    const sent = writtenPhrasings(draft);
+    const edit = toEdit(draft);
+    const typed = JSON.stringify(draft);
+    if (!(await confirmTruths(draft))) return;
+    const { key, ids, ...fresh } = await writeFile("save_question", { edit });
+    const wasOpen = open === draft;
+    drafts.delete(draft.key);
+    if (picker.picked.delete(draft.key)) picker.picked.add(key);
+    if (JSON.stringify(draft) !== typed) {
+      // What was typed during the save stays, as a draft of the question that was saved.
+      sent.forEach((phrasing, at) => (phrasing.id = ids[at]));
+      drafts.set(key, Object.assign(draft, { key, base: fresh.questions.find((each) => each.key === key) }));
+    }
+    if (wasOpen) [open, $("search").value] = [null, ""];
+    showFile(fresh, wasOpen ? key : undefined);
+    notify("good", `Saved to ${data.file}.${drafts.has(key) ? " What you typed meanwhile is not saved yet." : ""}`);
+  }
+
+  async function remove(draft) {
+    if (!confirm(`Delete this question and its ${plural(draft.base.phrasings.length, "phrasing")} from ${data.file}?`)) return;
+    const fresh = await writeFile("delete_question", { seen: draft.base.seen });
+    drafts.delete(draft.key);
+    picker.picked.delete(draft.key);
+    showFile(fresh);
+    notify("good", `Deleted from ${data.file}.`);
+  }
+
+  $("search").oninput = () => list.show(matching());
+  $("new").hidden = Boolean(data.read_only);
+  $("new").onclick = () => {
+    list.choose(data.blank.key);
+    $("name").focus();
+  };
+  watchVersion("questions_version", {}, readFile);
+  showFile({});
 }
 
-if (document.body.dataset.view === "questions") questionsView();
+if (document.body.dataset.view === "questions") questionsPage();
