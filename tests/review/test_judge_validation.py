@@ -61,3 +61,15 @@ def test_agreement_on_natural_questions(workspace, judge, public_data):
     assert (found["agreed"], found["rated"], overall["clusters"]) == (1261, 1487, 301)
     assert (found["false_passes"], found["false_fails"]) == (89, 137)
     assert [overall["lower"], overall["upper"]] == pytest.approx([0.814699, 0.872005], abs=1e-6)
+
+
+def test_a_scored_criterion_is_rated_with_numbers(workspace):
+    outputs = [{"id": f"c{n}", "label": ["other", "yes"]} for n in range(2)]
+    cases = [{"id": f"c{n}", "input": n, "expected": {"label": "yes"}} for n in range(2)]
+    rank = {"type": "mrr", "criterion": "right", "field": "label"}
+    workspace.recorded(outputs, cases, evaluators=[rank])
+    workspace.policy(floor(0.3))
+    workspace.gate()
+    assert "from 0 to 1" in workspace.command("review", "--case=c0", "--score=3").text
+    rated = workspace.command("review", "--case=c0", "--score=0", "--json")
+    assert rated.report["metrics"][0]["estimate"] == 0.25

@@ -1,0 +1,5 @@
+version: 1
+rules:
+  - {id: helpful-floor, metric: helpful, min: 0.70}
+  - {id: retrieval-floor, metric: mrr, min: 0.75}
+  - {id: citation-floor, metric: cites_a_source, min: 0.80}
