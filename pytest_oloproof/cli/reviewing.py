@@ -25,7 +25,6 @@ _NUMBER = re.compile(r"-?\d*\.?\d+")
 
 
 def review(options: argparse.Namespace) -> int:
-    vars(options).setdefault("score", None)
     project = Project(options.folder)
     session = Review(project, project.find_started(options.run), options.by)
     acting = options.good or options.bad or options.accept_output or options.undo
