@@ -40,7 +40,9 @@ def review(options: argparse.Namespace) -> int:
         raise ConfigError("a sample is rated Good or Bad, or with a score", key="--accept-output")
     if options.labels:
         labels = load_labels(Path(options.labels), options.column)
-        applied = session.sampler.import_labels(labels, options.criterion, options.system)
+        applied = session.sampler.import_labels(
+            labels, options.criterion, options.system, options.sample
+        )
         _say(options, f"Imported {applied:,} of {len(labels):,} labels.")
     elif options.case:
         _apply_action(session, options)

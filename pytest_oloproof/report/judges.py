@@ -116,7 +116,7 @@ def outlook_text(ahead: SampleSize, decision: Decision, verdict: Verdict) -> str
     elif found.interval.estimate is None:
         text = "The labels do not yet show that the judge tells good outputs from bad ones."
     else:
-        text = f"{side} this rate, neither more labels nor more {ahead.unit} alone would do; add both."
+        text = f"{side} this rate, it would take both more labels and more {ahead.unit}."
     if found.basis == "sample":
         return text
     judges = [judge.labels for side in sides for judge in side.judges]

@@ -47,9 +47,16 @@ class Sampler:
                 self._record(labels, labels.size, labels.standing.imported, [], "")
 
     def import_labels(
-        self, words: Mapping[str, bool], criterion: str | None = None, system: str | None = None
+        self,
+        words: Mapping[str, bool],
+        criterion: str | None = None,
+        system: str | None = None,
+        sample: int | None = None,
     ) -> int:
-        """Take people's labels, by case id, as a blind random sample. Returns how many applied."""
+        """Take people's labels, by case id, as a blind random sample. Returns how many applied.
+
+        With `sample`, they are for the sample of that size that `draw` gave, and must fill it.
+        """
         judges = [j for j in self._judges(criterion) if system in (None, j.suite.system_name)]
         found = {j: [_entry(j, each) for each in j.outputs_of(words) if each.key] for j in judges}
         entries = [each for own in found.values() for each in own]
@@ -63,7 +70,7 @@ class Sampler:
             raise ConfigError(problem)
         for labels, own in found.items():
             if own:
-                size, imported = _sample_after_import(labels, words.keys() & labels.cases)
+                size, imported = _sample_after_import(labels, words.keys() & labels.cases, sample)
                 rated = [(each, words[each.case.id]) for each in own]
                 self._record(
                     self._labels_of(labels.suite, labels.criterion), size, imported, rated, IMPORTED
@@ -160,8 +167,12 @@ class Sampler:
         )
 
 
-def _sample_after_import(labels: JudgeLabels, given: set[str]) -> tuple[int, Iterable[str]]:
+def _sample_after_import(
+    labels: JudgeLabels, given: set[str], sample: int | None
+) -> tuple[int, Iterable[str]]:
     """The size of the sample once these cases are labelled, and those of it that the user drew."""
+    if sample:
+        return max(sample, labels.size), labels.standing.imported if labels.standing else ()
     drawn = {each.case.id for each in labels.sample}
     if labels.standing and not given >= drawn:
         lacking = {each.case.id for each in labels.lacking}

@@ -210,6 +210,16 @@ def test_importing_every_changed_output_adds_none_to_the_sample(people):
     assert people.decision(next_version(), floor(0.3)).estimate.correction[:2] == ("sample", 50)
 
 
+def test_an_import_for_a_drawn_sample_must_fill_it(people):
+    suite = judged("G" * 100)
+    review = people.review(suite)
+    *most, last = (each.case.id for each in review.sample(30))
+    review.sampler.import_labels(dict.fromkeys(most, True), sample=30)
+    assert people.decision(suite, floor(0.3)).reasons == NOT_VALIDATED
+    review.sampler.import_labels({last: True}, sample=30)
+    assert people.decision(suite, floor(0.3)).estimate.correction[:2] == ("sample", 30)
+
+
 def test_a_second_import_enlarges_the_first(people):
     suite = judged(LENIENT)
     people.import_labels(suite, range(40))
