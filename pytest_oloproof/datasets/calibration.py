@@ -6,18 +6,18 @@ from typing import Any
 
 from pytest_oloproof.datasets.cell import BLANK
 from pytest_oloproof.datasets.columns import DatasetSpec
-from pytest_oloproof.datasets.labels import read_labels
+from pytest_oloproof.datasets.labels import LABEL_COLUMNS, read_labels
 from pytest_oloproof.datasets.loading import read_cases_as_written
 from pytest_oloproof.datasets.row import Row, find_columns_by_path, gather
 from pytest_oloproof.datasets.sheet import Sheet, read_sheet
 from pytest_oloproof.errors import ConfigError, listing
 from pytest_oloproof.model.case import Case
-from pytest_oloproof.model.values import digest, plain
+from pytest_oloproof.model.values import column_key, digest, plain
 
 
 @dataclass(frozen=True, slots=True)
 class CalibrationExample:
-    """One output and what a person said of it. The case's id is a digest of all but the label."""
+    """One output and what a person said of it. The case's id is a digest of their content."""
 
     case: Case
     output: Any
@@ -36,14 +36,23 @@ def load_calibration(path: Path, spec: DatasetSpec | None = None) -> list[Calibr
         digest(plain(case.input), plain(case.expected), output)[:12]
         for case, output in zip(cases, outputs, strict=True)
     ]
-    # The metadata is dropped, since it holds the label, which no judge may see.
     examples = [
-        CalibrationExample(replace(cases[at], id=example_id, metadata={}), outputs[at], good)
+        CalibrationExample(_as_asked(cases[at], example_id), outputs[at], good)
         for example_id, (good, at) in read_labels(sheet, ids).items()
     ]
     if not examples:
         raise ConfigError("no row has a label", file=sheet.path)
     return examples
+
+
+def _as_asked(case: Case, example_id: str) -> Case:
+    """The case without the output and the label, which were read as its metadata."""
+    metadata = {
+        name: value
+        for name, value in case.metadata.items()
+        if column_key(name.partition(".")[0]) not in ("output", *LABEL_COLUMNS)
+    }
+    return replace(case, id=example_id, metadata=metadata)
 
 
 def _read_output(sheet: Sheet, row: Row) -> Any:

@@ -10,7 +10,7 @@ from pytest_oloproof.datasets.sheet import Sheet, SheetLayout
 from pytest_oloproof.errors import ConfigError, listing, suggestion
 from pytest_oloproof.model.values import column_key, excerpt
 
-_COLUMNS: Final = ("label", "rating", "human", "passed", "verdict")
+LABEL_COLUMNS: Final = ("label", "rating", "human", "passed", "verdict")
 _GOOD: Final = ("good", "pass", "passed", "yes", "true", "1", "1.0")
 _BAD: Final = ("bad", "fail", "failed", "no", "false", "0", "0.0")
 
@@ -58,7 +58,7 @@ def _read_label(row: Row, spellings: set[str]) -> bool | None:
 def _find_label_columns(sheet: Sheet, column: str | None) -> set[str]:
     """How the rows spell the one label column."""
     columns = {name for row in sheet.rows for name in row.fields}
-    keys = {column_key(column)} if column else _COLUMNS
+    keys = {column_key(column)} if column else LABEL_COLUMNS
     found = {name for name in columns if column_key(name) in keys}
     if len({column_key(name) for name in found}) == 1:
         return found

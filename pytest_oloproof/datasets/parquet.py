@@ -45,12 +45,27 @@ def _read_batches(file: Any) -> list[Any]:
     for name, count in Counter(file.schema_arrow.names).items():
         if count > 1:
             raise ConfigError(f"the column `{name}` is given twice")
+    schema = pa.schema(map(_simplify, file.schema_arrow))
     batches, size = [], 0
     for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-        if (size := size + batch.nbytes) > MAX_FILE_BYTES:
+        batches.append(batch if batch.schema == schema else batch.cast(schema, safe=False))
+        if (size := size + batches[-1].nbytes) > MAX_FILE_BYTES:
             raise ConfigError(_TOO_LARGE)
-        batches.append(batch)
     return batches
+
+
+def _simplify(field: Any) -> Any:
+    """The field with categories spelt out, so that their size shows, and times that Python has."""
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    elif pa.types.is_timestamp(kind) and kind.unit == "ns":
+        kind = pa.timestamp("us", kind.tz)
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        kind = pa.list_(_simplify(kind.value_field))
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_simplify, kind))
+    return field.with_type(kind)
 
 
 def _convert_row(fields: dict[str, Any], line: int) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def read_table(
     # The csv module's limit holds for the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     top = _split_top_rows(text, path)
-    header = _fit_columns(top, columns) if columns else choose_header(top, path, names)
+    header = fit_columns(top, columns) if columns else choose_header(top, path, names)
     return build_rows(_read_records(text, path, header), path, header), header
 
 
@@ -123,11 +123,17 @@ def _split_top_rows(text: str, path: Path) -> list[Header]:
     return sorted(candidates, key=lambda each: (each.line, -len(each.columns)))
 
 
-def _fit_columns(top: Sequence[Header], columns: Sequence[str]) -> Header:
-    """The delimiter is the one that most often gives as many cells as there are columns."""
+def fit_columns(top: Sequence[Header], columns: Sequence[str]) -> Header:
+    """The header of a file whose columns the user names. If the file names them too, that line."""
+    keys = [column_key(name) for name in columns]
+    for each in top:
+        if [column_key(cell) for cell in each.columns] == keys and len(keys) > 1:
+            return Header(tuple(columns), each.delimiter, each.line)
     fits = Counter(each.delimiter for each in top if len(each.columns) == len(columns))
     widest = max(top, key=lambda each: len(each.columns)).delimiter if top else ","
-    return Header(tuple(columns), max(fits, key=fits.__getitem__, default=widest), 0)
+    delimiter = max(fits, key=fits.__getitem__, default=widest)
+    declares_delimiter = any(each.columns[:1] == ("sep=",) for each in top[:1])
+    return Header(tuple(columns), delimiter, int(declares_delimiter))
 
 
 def choose_header(top: Sequence[Header], path: Path, names: Sequence[str]) -> Header:

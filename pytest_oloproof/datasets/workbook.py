@@ -19,6 +19,7 @@ from pytest_oloproof.datasets.table import (
     Header,
     build_rows,
     choose_header,
+    fit_columns,
     has_column,
     strip_padding,
 )
@@ -49,11 +50,8 @@ def read_workbook(
     except Exception as error:  # a damaged file raises errors of zipfile, zlib, XML and openpyxl
         problem = f"not an xlsx workbook, or a damaged or encrypted one ({type(error).__name__})"
         raise ConfigError(problem, file=path) from None
-    if columns:
-        header = Header(tuple(columns), ",", 0)
-    else:
-        top = enumerate(lines[:HEADER_WITHIN_ROWS], 1)
-        header = choose_header([Header(tuple(cells), ",", n) for n, cells in top], place, names)
+    top = [Header(tuple(cells), ",", n) for n, cells in enumerate(lines[:HEADER_WITHIN_ROWS], 1)]
+    header = fit_columns(top, columns) if columns else choose_header(top, place, names)
     records = (
         (cells + [""] * (len(header.columns) - len(cells)), line, 0, 0)
         for line, cells in enumerate(lines, 1)

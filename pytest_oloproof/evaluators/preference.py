@@ -53,6 +53,9 @@ class Preference(ModelJudge):
     def use_baseline(self, outputs: Mapping[str, Sequence[Any]]) -> None:
         self._baseline = outputs
 
+    def read_value(self, execution: Execution) -> Any:
+        return super().read_value(execution) if self._baseline else Judgment.missing(_NO_BASELINE)
+
     def judge(self, case: Case, value: Any) -> Answer:
         if isinstance(rival := self._read_baseline(case), Judgment):
             return rival
@@ -73,8 +76,8 @@ class Preference(ModelJudge):
     def _read_baseline(self, case: Case) -> Any:
         """The value of the baseline's first output, or the missing judgment that says why not."""
         if not (outputs := self._baseline.get(case.id)):
-            return Judgment.missing(_NOT_IN_BASELINE if self._baseline else _NO_BASELINE)
-        value = self.read_value(Execution(output=outputs[0]))
+            return Judgment.missing(_NOT_IN_BASELINE)
+        value = super().read_value(Execution(output=outputs[0]))
         if isinstance(value, Judgment):  # a change of format is no win
             return Judgment.missing(f"in the baseline, {value.explanation}")
         return value

@@ -27,6 +27,11 @@ def test_every_format_gives_the_same_examples(tmp_path, name):
     assert examples[0].case.id != examples[1].case.id
 
 
+def test_a_judge_sees_the_metadata_but_not_the_label(tmp_path):
+    [example] = load(tmp_path, "a.csv", "input,output.text,lang,Label\nq,a,en,good\n")
+    assert example.case.metadata == {"lang": "en"}
+
+
 def test_dotted_columns_make_an_object(tmp_path):
     [example] = load(tmp_path, "a.csv", 'input,output.answer,output.docs,label\nq,a,"[""d""]",1\n')
     assert example.output == {"answer": "a", "docs": ["d"]}

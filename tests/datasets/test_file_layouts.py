@@ -133,6 +133,13 @@ def test_a_bad_layout_gets_its_line_and_cause(load, name, text, options, message
         load(name, text, **options)
 
 
+@pytest.mark.parametrize("top", ["", "sep=;\n", "Input;Expected\n"])
+def test_with_columns_the_first_row_is_a_case_unless_it_describes_the_file(load, top):
+    cases = load("a.csv", f"{top}a;b\nc;d", columns=["input", "expected"])
+
+    assert [case.input for case in cases] == ["a", "c"]
+
+
 def test_a_header_with_two_known_names_may_stand_under_a_wide_title(load):
     assert [case.input for case in load("a.csv", "Made by,Ann\ninput,expected\na,b")] == ["a"]
 
@@ -171,6 +178,14 @@ def test_parquet_keeps_types_and_takes_null_for_no_output(tmp_path):
     assert (case.id, case.input, case.expected) == ("7", {"on": "2024-01-02"}, [1.5])
     assert case.metadata == {"output": "x"}
     assert load_recorded(path) == {"7": ["x"], "8": [ABSENT]}
+
+
+def test_parquet_with_pandas_categories_and_nanoseconds(tmp_path):
+    times = pa.array([[1]], pa.list_(pa.timestamp("ns")))
+    table = pa.table({"input": pa.array(["a"]).dictionary_encode(), "expected": times})
+    pq.write_table(table, path := tmp_path / "a.parquet")
+
+    assert [(each.input, each.expected) for each in read(path)] == [("a", ["1970-01-01T00:00:00"])]
 
 
 def test_parquet_with_binary_data_is_refused(tmp_path):
@@ -229,7 +244,8 @@ def test_empty_cells_count_against_a_workbooks_limit(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_VALUES", 999), ("MAX_FILE_BYTES", 500_000)])
 def test_a_small_parquet_file_that_stands_for_a_huge_table(tmp_path, monkeypatch, limit, value):
-    write_parquet(path := tmp_path / "a.parquet", [{"input": "x" * 1000}] * 1000)
+    table = pa.table({"input": pa.array(["x" * 1000] * 1000).dictionary_encode()})
+    pq.write_table(table, path := tmp_path / "a.parquet")
     monkeypatch.setattr(parquet, limit, value)
 
     with pytest.raises(ConfigError, match="past the limit"):

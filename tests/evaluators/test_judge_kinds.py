@@ -2,11 +2,13 @@
 
 import json
 import os
+from importlib import import_module
 
 import fake_service as fake
+import jsonschema
 import pytest
 from fake_models import serving_models
-from harness import floor
+from harness import floor, require
 from pydantic import TypeAdapter
 
 from pytest_oloproof import Case, RubricJudge
@@ -172,9 +174,8 @@ def realize(value):
     ],
 )
 def test_requests_and_replies_fit_the_sdks_types(make, server, provider, options, reply, value):
-    import jsonschema
-
-    sdk, text = pytest.importorskip(provider), answer(**reply)
+    require(provider)
+    sdk, text = import_module(provider), answer(**reply)
     if provider == "openai":
         params = sdk.types.chat.completion_create_params.CompletionCreateParamsNonStreaming
         message = {"role": "assistant", "content": text}
