@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 
 import pytest
+from edits import edit
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pytest_oloproof.datasets.columns import DatasetSpec
-from pytest_oloproof.datasets.editing import add_cases, remove_cases, update_cases
 from pytest_oloproof.datasets.labels import load_labels
 from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.datasets.recorded import load_recorded
@@ -60,9 +60,9 @@ def test_a_damaged_file_raises_nothing_but_config_errors(save, name, data):
         lambda: load_recorded(path),
         lambda: load_labels(path),
         lambda: Document.read(path).validate(DatasetSpec),
-        lambda: update_cases(spec, folder, {"a": {"input": "new", "group_id": "g"}}),
-        lambda: add_cases(spec, folder, [Case(input="new")]),
-        lambda: remove_cases(spec, folder, ["b"]),
+        lambda: edit(spec, folder, {"a": {"input": "new", "group_id": "g"}}),
+        lambda: edit(spec, folder, added=[Case(input="new")]),
+        lambda: edit(spec, folder, removed=["b"]),
     ):
         with suppress(ConfigError):
             use()
@@ -73,9 +73,9 @@ def test_a_damaged_file_raises_nothing_but_config_errors(save, name, data):
 @given(first=values, second=values)
 def test_any_json_value_survives_editing(save, name, first, second):
     folder, spec = save(name, SAMPLES[name]).parent, DatasetSpec(path=name)
-    update_cases(spec, folder, {"a": {"expected": first}, "b": {"expected": second}})
-    add_cases(spec, folder, [Case(id="c", input=first, metadata={"k": second})])
-    remove_cases(spec, folder, ["b"])
+    edit(spec, folder, {"a": {"expected": first}, "b": {"expected": second}})
+    edit(spec, folder, added=[Case(id="c", input=first, metadata={"k": second})])
+    edit(spec, folder, removed=["b"])
     a, c = load_dataset(spec, folder)
     assert json.dumps([a.expected, c.input, c.metadata]) == json.dumps(
         [first, first, {"k": second}]
@@ -95,6 +95,6 @@ def test_what_a_csv_writer_wrote_is_read_and_edited(save, cells, delimiter, quot
         [("id", "input", "expected"), *((n, cell, "") for n, cell in enumerate(cells))]
     )
     folder, spec = save("a.csv", content.getvalue()).parent, DatasetSpec(path="a.csv")
-    update_cases(spec, folder, {"0": {"expected": cells[-1]}})
+    edit(spec, folder, {"0": {"expected": cells[-1]}})
     cases = load_dataset(spec, folder)
     assert ([case.input for case in cases], cases[0].expected) == (cells, cells[-1])
