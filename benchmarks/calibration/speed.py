@@ -17,6 +17,7 @@ def calls(cases):
     random = np.random.default_rng(0)
     groups = np.repeat(range(cases), random.integers(1, 8, cases))[:cases]
     new, old = random.random((2, cases))
+    classes = random.integers(0, 100, cases)
     sample, latency = stats.Sample, partial(stats.Sample, value_range=(0, math.inf))
     return {
         "pass rate": lambda: stats.mean_interval(sample(new < 0.8)),
@@ -30,6 +31,13 @@ def calls(cases):
         "grouped difference of p95": lambda: stats.quantile_difference_interval(
             latency(new, groups), latency(old), 0.95
         ),
+        "ROC AUC": lambda: stats.roc_auc_evidence(sample(new), old < new).interval(),
+        "grouped paired average precision": lambda: stats.average_precision_evidence(
+            sample(new, groups), old < new, baseline=sample(new**2)
+        ).interval(),
+        "macro-F1 of 100 classes": lambda: stats.f1_evidence(
+            sample(classes * (new < 0.9), value_range=(0, 99)), classes
+        ).interval(),
     }
 
 

@@ -1,6 +1,7 @@
 """Calling the functions of `{type: callable}` metrics, whose values the run then stores."""
 
 import math
+from collections import defaultdict
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -22,30 +23,34 @@ def with_function_values(run: Run, settings: Settings) -> Run:
     project = settings.project
     trial = verdict_of(project, run, settings.policy, settings.baseline, settings.registry)
     json_report(trial)
-    suites, notes = [], dict[str, str]()
-    for suite, analysis in zip(run.suites, trial.analyses, strict=True):
+    # A suite's systems share their values, since each may be compared with any other.
+    values: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    notes: dict[str, str] = {}
+    for analysis in trial.analyses:
+        suite, families = analysis.suite, analysis.metrics.families
         folder = (project.folder / suite.source).parent
-        for metric in analysis.metrics.families:
-            if isinstance(metric, FunctionMetric):
-                suite = _storing(suite, metric.id, _values(metric, folder, notes))
-        suites.append(suite)
+        for metric in (each for each in families if isinstance(each, FunctionMetric)):
+            known = values[suite.name, metric.id]
+            for key, pairs in metric.wanted.items():
+                try:
+                    known[key] = known[key] if key in known else _call(metric, folder, pairs)
+                except (Exception, SystemExit) as error:  # the calls were paid, so the run is kept
+                    where = f"`{metric.id}` has no value on a set of {len(pairs):,} outputs"
+                    notes.setdefault(metric.id, f"{where}: {type(error).__name__}: {error}")
+
+    def with_values(suite: SuiteRun) -> SuiteRun:
+        metrics = (
+            {**each, "stored_values": own} if (own := values[suite.name, each["id"]]) else each
+            for each in suite.metrics
+        )
+        return replace(suite, metrics=tuple(metrics))
+
     said = map(settings.secrets.hidden, notes.values())
-    return replace(run, suites=tuple(suites), notes=(*run.notes, *said))
+    return replace(run, suites=tuple(map(with_values, run.suites)), notes=(*run.notes, *said))
 
 
-def _values(metric: FunctionMetric, folder: Path, notes: dict[str, str]) -> dict[str, float]:
-    """A function that fails costs the run its value there, and never the calls that were paid."""
-    values = {}
-    for key, pairs in metric.wanted.items():
-        try:
-            values[key] = _call(metric.callable, folder, pairs)
-        except (Exception, SystemExit) as error:
-            where = f"`{metric.id}` has no value on a set of {len(pairs):,} outputs"
-            notes.setdefault(metric.id, f"{where}: {type(error).__name__}: {error}")
-    return values
-
-
-def _call(target: str, folder: Path, pairs: list[Pair]) -> float:
+def _call(metric: FunctionMetric, folder: Path, pairs: list[Pair]) -> float:
+    target = metric.callable
     function: Any = imported(target, folder)[0]
     outputs, expected = map(list, zip(*deepcopy(pairs), strict=True))
     with importing_from(folder):
@@ -53,10 +58,3 @@ def _call(target: str, folder: Path, pairs: list[Pair]) -> float:
     if not isinstance(value, SupportsFloat) or not math.isfinite(value):
         raise ValueError(f"`{target}` returned {excerpt(value)}, which is not a finite number")
     return float(value)
-
-
-def _storing(suite: SuiteRun, name: str, values: dict[str, float]) -> SuiteRun:
-    metrics = (
-        {**each, "stored_values": values} if each["id"] == name else each for each in suite.metrics
-    )
-    return replace(suite, metrics=tuple(metrics))
