@@ -1,7 +1,7 @@
 """The list of runs, with today's ratings. A rating also changes other runs with the same output."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -26,15 +26,9 @@ def digest_ratings(project: Project, run: Run) -> str:
 
 def update_summary(project: Project, run: Run) -> Verdict:
     """Decide the run again, and store what the history shows of it."""
-    # Read before deciding, so that a rating made meanwhile leaves the summary marked as old.
-    stamp = {
-        "ratings_files": _list_ratings_files(run),
-        "ratings_digest": digest_ratings(project, run),
-    }
+    stamp = _make_stamp(project, run)  # first, so that a rating made meanwhile outdates the summary
     verdict = verdict_as_run(project, run)
-    if project.has_store and run.suites:  # a run that is still going has none yet
-        with suppress(StoreError):  # a read-only store must still open
-            project.runs.summarize(run.id, _summarize(verdict) | stamp)
+    _store_summary(project, run, _summarize(verdict) | stamp)
     return verdict
 
 
@@ -46,20 +40,38 @@ def update_listings(
     digest = cache(lambda names: digest_files(project.folder / name for name in names))
     for run, summary in listings:
         files = tuple(summary.get("ratings_files", ()))
-        if "complete" in summary and summary.get("ratings_digest") != digest(files):
-            if time.monotonic() < deadline:
-                summary = _summarize_again(project, run.id) or {**summary, "outdated": True}
-            else:
-                summary = {**summary, "outdated": True}
-        yield Listing(run, summary)
+        if "complete" not in summary or summary.get("ratings_digest") == digest(files):
+            yield Listing(run, summary)
+        elif time.monotonic() < deadline:
+            yield Listing(run, _summarize_again(project, run, summary))
+        else:
+            yield Listing(run, {**summary, "outdated": True})
 
 
-def _summarize_again(project: Project, run_id: str) -> dict[str, Any] | None:
-    """None if the run cannot be decided here. Opening the run then says why."""
-    try:
-        return _summarize(update_summary(project, project.runs.load(run_id)))
-    except OloproofError:
-        return None
+def _summarize_again(project: Project, run: Run, old: Mapping[str, Any]) -> dict[str, Any]:
+    """A run that cannot be decided here keeps its summary. Opening the run says why."""
+    summary = {**old, "undecidable": True}
+    with suppress(OloproofError):
+        run = project.runs.load(run.id)
+        stamp = _make_stamp(project, run)
+        summary |= stamp
+        summary = _summarize(verdict_as_run(project, run)) | stamp
+    _store_summary(project, run, summary)
+    return summary
+
+
+def _store_summary(project: Project, run: Run, summary: Mapping[str, Any]) -> None:
+    if project.has_store and run.suites:  # a run that is still going has none yet
+        with suppress(StoreError):  # a read-only store must still open
+            project.runs.summarize(run.id, summary)
+
+
+def _make_stamp(project: Project, run: Run) -> dict[str, Any]:
+    """Which ratings a summary was made with."""
+    return {
+        "ratings_files": _list_ratings_files(run),
+        "ratings_digest": digest_ratings(project, run),
+    }
 
 
 def _list_ratings_files(run: Run) -> list[str]:

@@ -53,8 +53,9 @@ def sample_page(site: Site, id: str, criterion: str, size: PositiveInt = 60) -> 
 
 
 def run_version(site: Site, run: str) -> Any:
-    shown = site.shown_run(run)
-    return {"version": _read_version(site, site.load_run(run) if not shown.suites else shown)}
+    if (shown := site.shown_run(run)).status == "running":
+        shown = site.load_run(run)
+    return {"version": _read_version(site, shown)}
 
 
 def whole_case(site: Site, run: str, suite: str, case: str) -> Any:

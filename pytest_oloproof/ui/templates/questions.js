@@ -31,6 +31,7 @@ function questionsPage() {
   }
 
   function redraw() {
+    open = drafts.get(open?.key) ?? open;
     const page = { busy, touch, redraw, save, discard, remove, conflictView };
     keepingFocus(() => fill($("detail"), open && questionForm(open, page)));
   }
@@ -114,7 +115,7 @@ function questionsPage() {
     if (!(await confirmTruths(draft))) return;
     const { key, ids, ...fresh } = await writeFile("save_question", { edit });
     const wasOpen = open === draft;
-    drafts.delete(draft.key);
+    if (drafts.get(draft.key) === draft) drafts.delete(draft.key);
     if (picker.picked.delete(draft.key)) picker.picked.add(key);
     if (JSON.stringify(draft) !== typed) {
       // What was typed during the save stays, as a draft of the question that was saved.

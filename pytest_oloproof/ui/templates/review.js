@@ -8,6 +8,7 @@ function reviewPage() {
   const ratedHere = []; // [row, criterion], the latest last
   const unsummarized = new Set(); // rows rated since the verdict was last drawn
   let isOverviewStale = false;
+  let isDeciding = false;
   let queue = Promise.resolve();
 
   const caseOf = (row) => ({ run: data.run, suite: row.suite, case: row.id });
@@ -45,15 +46,26 @@ function reviewPage() {
       throw error;
     } finally {
       unsummarized.add(row);
-      setTimeout(drawVerdict);
+      setTimeout(updateVerdict);
     }
   }
 
   // Deciding a large run takes longer than a person should wait, so it follows the rating.
-  async function drawVerdict() {
-    const cases = [...unsummarized].map(({ suite, id }) => [suite, id]);
-    const answer = await askBetweenWrites("summarize", { run: data.run, cases });
-    if (!answer) return;
+  async function updateVerdict() {
+    if (isDeciding) return;
+    isDeciding = true;
+    try {
+      while (unsummarized.size && !writes.open) {
+        const cases = [...unsummarized].map(({ suite, id }) => [suite, id]);
+        const answer = await askBetweenWrites("summarize", { run: data.run, cases });
+        if (answer) await drawVerdict(answer);
+      }
+    } finally {
+      isDeciding = false;
+    }
+  }
+
+  async function drawVerdict(answer) {
     unsummarized.clear();
     const remarked = answer.rows.filter((fresh) => String(fresh.marks) !== String(findShown(fresh)?.marks));
     if (remarked.length) keepingFocus(() => view.update(remarked));
@@ -128,8 +140,8 @@ function reviewPage() {
       el("div.about",
         row.judgments.length > 1 && criterionMenu(row, name),
         bar.noteField(placeToRate(row, name), rating?.note ?? "", rating && saveNote)),
-      bar.button("Make ground truth", "a", truth && (() => accept(row, name, "accept")), "wide"),
-      bar.button("…for the group", "A", truth && row.group && (() => accept(row, name, "accept-group")), "wide"),
+      bar.button("Make ground truth", "a", truth && (() => accept(row, name, "accept"))),
+      bar.button("…for the group", "A", truth && row.group && (() => accept(row, name, "accept-group"))),
       bar.button("Good", "g", () => rate(row, name, "good"), "good"),
       bar.button("Bad", "b", () => rate(row, name, "bad"), "bad"),
       bar.button(rating ? "Take back" : "Take back last", "u", last && (() => takeBack(...last))));
