@@ -1,9 +1,10 @@
 """Rows of an Excel workbook. Its cells are read as the same sheet would be in CSV."""
 
 import io
+import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, time
 from itertools import islice
@@ -12,6 +13,7 @@ from typing import Any, Final
 
 import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.utils import column_index_from_string
 
 from pytest_oloproof.datasets.row import Row
 from pytest_oloproof.datasets.table import (
@@ -30,6 +32,9 @@ MAX_UNPACKED_BYTES: Final = 2**28
 MAX_CELLS: Final = 5_000_000
 _MAX_COMPRESSION: Final = 200  # real workbooks unpack to 5 to 30 times their size
 _ALWAYS_UNPACKED: Final = 2**23
+_MERGE: Final = re.compile(
+    rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"""
+)
 
 
 def read_workbook(
@@ -43,6 +48,7 @@ def read_workbook(
             title = _choose_worksheet(book, path, names, title)
             place = path.with_name(f"{path.name}[{title}]")
             lines, unset = _read_lines(book[title], place)
+            merges = _list_merges(book[title])
             if unset:
                 _refuse_uncalculated(data, title, unset, place)
     except ConfigError:
@@ -52,6 +58,7 @@ def read_workbook(
         raise ConfigError(problem, file=path) from None
     top = [Header(tuple(cells), ",", n) for n, cells in enumerate(lines[:HEADER_WITHIN_ROWS], 1)]
     header = fit_columns(top, columns) if columns else choose_header(top, place, names)
+    _fill_merged(lines, (each for each in merges if each[1] > header.line), place)
     records = (
         (cells + [""] * (len(header.columns) - len(cells)), line, 0, 0)
         for line, cells in enumerate(lines, 1)
@@ -125,6 +132,31 @@ def _read_lines(worksheet: Any, place: Path) -> tuple[list[list[str]], set[str]]
             raise _too_large(place)
         lines.append(cells if any(cells) else [])
     return lines, unset
+
+
+def _list_merges(worksheet: Any) -> list[tuple[int, int, int]]:
+    """The column index, first line and last line of each merged range."""
+    # openpyxl gives these only in the mode that builds every cell of a range, however vast.
+    with worksheet._get_source() as source:
+        found = _MERGE.findall(source.read())
+    return [
+        (column_index_from_string(column.decode()) - 1, int(first), int(last))
+        for column, first, last in found
+    ]
+
+
+def _fill_merged(
+    lines: list[list[str]], merges: Iterable[tuple[int, int, int]], place: Path
+) -> None:
+    """Give a merged cell's value to each of its rows, or a merged `group_id` would group none."""
+    count = 0
+    for at, first, last in merges:
+        top, *below = lines[first - 1 : last] or [[]]
+        if (count := count + len(below) * (at + 1)) > MAX_CELLS:
+            raise _too_large(place)
+        for cells in filter(None, below) if at < len(top) else ():
+            cells += [""] * (at + 1 - len(cells))
+            cells[at] = top[at]
 
 
 def _format_value(value: Any) -> str:

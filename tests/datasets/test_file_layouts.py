@@ -11,6 +11,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from harness import floor
 
 from pytest_oloproof.datasets import parquet, workbook
 from pytest_oloproof.datasets.calibration import load_calibration
@@ -81,6 +82,19 @@ def test_every_kind_of_file_takes_every_layout(tmp_path, name):
     assert [(each.output, each.good) for each in examples] == [("Owl", True), ("Eel", False)]
     with pytest.raises(ConfigError, match="is read-only"):
         spec.refuse_editing(tmp_path)
+
+
+def test_a_suite_of_a_workbook_and_parquet_outputs_is_gated(workspace):
+    write_workbook(workspace.path / "cases.xlsx", S=[["a", "owl", 2], ["b", "eel", 0]])
+    write_parquet(workspace.path / "out.parquet", [{"id": i, "output": 2} for i in "ab"])
+    dataset = {"path": "cases.xlsx", "columns": ["id", "input", "expected"]}
+    exact = {"type": "exact_match", "criterion": "right"}
+    workspace.suite([], dataset=dataset, system={"recorded": "out.parquet"}, evaluators=[exact])
+    workspace.policy(floor(0.5))
+
+    metric = workspace.gate().metric()
+
+    assert (metric["passed"], metric["observed"]) == (1, 2)
 
 
 def test_a_nested_row_has_its_own_line_and_the_scalars_around_it(load):
@@ -223,6 +237,17 @@ def test_a_bad_workbook_gets_its_sheet_and_row(tmp_path, sheets, options, messag
 
     with pytest.raises(ConfigError, match=re.escape(message)):
         read(path, **options)
+
+
+def test_a_merged_group_id_holds_for_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Title"], ["input", "group_id"], ["a", "g"], ["b"], ["c"]]:
+        book.active.append(row)
+    book.active.merge_cells("A1:B1")
+    book.active.merge_cells("B3:B4")
+    book.save(path := tmp_path / "a.xlsx")
+
+    assert [case.group_id for case in read(path)] == ["g", "g", None]
 
 
 def test_a_workbook_that_unpacks_out_of_all_proportion_is_not_opened(tmp_path, monkeypatch):
