@@ -12,6 +12,7 @@ from pytest_oloproof.model.values import ABSENT
 Location = tuple[str | int, ...]
 
 UNKNOWN_KEY: Final = "unknown key"
+_TOO_FEW: Final = "the list has too few values"
 _MAPPING: Final = "a mapping of keys to values"
 # What a value must be, by the start of the type of pydantic's error. The first that fits is used.
 _REQUIREMENTS: Final = {
@@ -58,7 +59,8 @@ def explain_failure(
     def locate(error: ErrorDetails) -> Location:
         if data is ABSENT:
             return error["loc"]
-        return _drop_union_steps(error["loc"], data, keep_last=error["type"] == "missing")
+        lacks_key = error["type"] == "missing" and isinstance(error["loc"][-1], str)
+        return _drop_union_steps(error["loc"], data, keep_last=lacks_key)
 
     # A misspelt key also makes the right one missing, so it is reported first.
     if unknown := next((each for each in errors if each["type"] == "extra_forbidden"), None):
@@ -76,7 +78,7 @@ def _describe(errors: list[ErrorDetails]) -> str:
     """One sentence for all that is wrong with one value."""
     for error in errors:
         if error["type"] == "missing":
-            return "this key is required" if isinstance(error["loc"][-1], str) else "is missing"
+            return "this key is required" if isinstance(error["loc"][-1], str) else _TOO_FEW
         if error["type"] in ("value_error", "assertion_error"):
             return str(error.get("ctx", {}).get("error", "")) or "is not valid"
         if error["type"].endswith("too_short") and not error["input"]:

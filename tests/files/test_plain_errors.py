@@ -79,6 +79,11 @@ def test_every_key_with_every_wrong_value(model):
         (Marker, {"dataset": {"path": "a", "input": {}}}, "dataset.input: must be text or a list"),
         (Marker, {"dataset": {"path": "a", "input": [[]]}}, "dataset.input.0: must be text"),
         (Marker, {"dataset": []}, "dataset: must be a mapping of keys to values"),
+        (
+            RubricJudge,
+            {"provider": "openai", "model": "m", "scale": [1]},
+            "scale: the list has too few values",
+        ),
         (Marker, {"replicates": 1.5}, "replicates: must be a whole number"),
         (Marker, {"dataset": ""}, "dataset: must not be empty"),
         (
