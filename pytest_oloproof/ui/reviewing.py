@@ -10,7 +10,7 @@ from pytest_oloproof.files.strict import StrictModel
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import decide
 from pytest_oloproof.model.run import Run
-from pytest_oloproof.model.values import pick
+from pytest_oloproof.model.values import ABSENT, pick
 from pytest_oloproof.report.html import case_list
 from pytest_oloproof.report.html.headline import headline
 from pytest_oloproof.review.entry import Entry
@@ -148,12 +148,13 @@ def _read_version(site: Site, run: Run) -> str:
 
 
 def _describe_blind(entry: Entry) -> dict[str, Any]:
-    other = pick(entry.judgment.details, "compared_with")  # a preference is between two outputs
-    return case_list.case_data(entry.case, entry.result, case_list.Shortener()) | {
+    rival = pick(entry.judgment.details, "baseline_output")  # a preference is between two outputs
+    whole = case_list.Shortener()
+    return case_list.case_data(entry.case, entry.result, whole) | {
         "suite": entry.suite.name,
         "system": entry.suite.system_name,
         "replicate": entry.result.replicate,
-        "compared_with": other if isinstance(other, str) else None,
+        "rival": None if rival is ABSENT else whole(rival),
         "rubric": entry.criterion.instructions,
         "score_range": entry.criterion.score_range,
         "rated": entry.is_sampled,

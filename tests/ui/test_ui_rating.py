@@ -211,3 +211,22 @@ def test_each_system_is_rated_apart(workspace, serve, page, expect):
     expect(page.locator("#list .dot.passed")).to_have_count(1)
     expect(page.locator("#list .dot").first).to_have_attribute("aria-label", "missed")
     assert json.loads((workspace.path / "cases.jsonl").read_text())["expected"] == {"label": "nay"}
+
+
+def test_a_preference_is_shown_both_outputs_and_takes_a_score(
+    workspace, serve, page, expect, service
+):
+    said = json.dumps({"reasoning": "SECRET", "winner": "first"})
+    service.answer = lambda _: {"choices": [{"message": {"content": said}}]}
+    model = {"provider": "openai_compatible", "base_url": service.url, "model": "any"}
+    preference = {"type": "preference", "criterion": "better", "field": "label", **model}
+    for label, options in ("old words", []), ("new words", ["--oloproof-baseline=latest"]):
+        outputs, cases = [{"id": "a", "label": label}], [{"id": "a", "input": "?"}]
+        workspace.recorded(outputs, cases, evaluators=[preference])
+        workspace.pytest("oloproof.yaml", *options)
+    page.goto(serve() + "sample?id=latest&criterion=better")
+    expect(page.locator(".answers")).to_contain_text("new wordsThe other outputold words")
+    assert "SECRET" not in page.content()
+    page.keyboard.type("s0.5\n")
+    expect(page.locator("#detail")).to_contain_text("The sample is rated")
+    assert read_lines(workspace.path / "oloproof.ratings.jsonl")[0]["score"] == 0.5

@@ -6,7 +6,7 @@ const LEAST_READING_MS = 350;
 const placeToRate = ({ suite, system, id, replicate }, criterion) => ({ suite, system, case: id, replicate, criterion });
 
 class RatingBar {
-  #isLocked = false;
+  isLocked = false;
   #notes;
 
   constructor(name, isActive = () => true) {
@@ -18,7 +18,7 @@ class RatingBar {
 
   // Runs one write. No other starts until its result has been on the screen long enough to read.
   async submit(work) {
-    if (this.#isLocked) return;
+    if (this.isLocked) return;
     this.#lock(true);
     try {
       await work();
@@ -28,7 +28,7 @@ class RatingBar {
   }
 
   #lock(isLocked) {
-    this.#isLocked = isLocked;
+    this.isLocked = isLocked;
     for (const button of document.querySelectorAll(".rating button")) button.ariaDisabled = String(isLocked);
   }
 
@@ -37,7 +37,7 @@ class RatingBar {
     return el(`button.${tone}`, label, el("kbd", key, { ariaHidden: "true" }), {
       id: `key-${key}`,
       ariaKeyShortcuts: key,
-      ariaDisabled: String(this.#isLocked),
+      ariaDisabled: String(this.isLocked),
       disabled: !action,
       onclick: (event) => event.detail <= 1 && this.submit(action),
     });

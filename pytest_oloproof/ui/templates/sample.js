@@ -33,7 +33,7 @@ function samplePage() {
       event.preventDefault();
       bar.submit(() => send(row, field.valueAsNumber));
     };
-    return el("form.score", field, el("button.good", "Rate"), { onsubmit });
+    return el("form.score", field, el("button.good", "Rate", { ariaDisabled: String(bar.isLocked) }), { onsubmit });
   }
 
   function drawActions(row) {
@@ -47,11 +47,20 @@ function samplePage() {
       bar.button("Take back last", "u", last && (() => send(last, "undo"))));
   }
 
+  function outputView(row) {
+    const isPreference = row.rival != null;
+    return [
+      caseView(row, false, { beside: isPreference ? [["The other output", valueView(row.rival)]] : [] }),
+      titled("Rubric", valueView(row.rubric)),
+      isPreference && el("p.aside", "Give 1 if the output is better than the other, 0 if it is worse, and 0.5 for a tie."),
+    ];
+  }
+
   function draw() {
     const row = data.rows.find((each) => !each.rated);
     const finished = el("div.empty", el("h2", "The sample is rated"), el("p", el("a", "See how the judge did", { href: `run?id=${data.run}` })));
     fill($("chip"), `${count(data.rows.filter((each) => each.rated).length)} of ${count(data.rows.length)} rated`);
-    fill($("detail"), row ? [caseView(row, false, { beside: row.compared_with ? [["Compared with", valueView(row.compared_with)]] : [] }), titled("Rubric", valueView(row.rubric))] : finished, drawActions(row));
+    fill($("detail"), row ? outputView(row) : finished, drawActions(row));
   }
 
   watchRatings(offerReload);
