@@ -3,8 +3,8 @@
     python benchmarks/stopping.py [--runs 1000] [--real 3]
 
 Each simulated run is a fresh suite of 2,000 pass/fail cases under a floor of 0.80, stopped by the
-plugin's own EarlyStopping and decided by its gate. `--real` also runs pytest on a system that counts
-its calls. Exits with 1 if a target is missed.
+plugin's own EarlyStopping and decided by its gate. `--real` also runs pytest on a system that
+counts its calls. Exits with 1 if a target is missed.
 """
 
 import argparse

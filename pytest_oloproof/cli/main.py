@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from pytest_oloproof.cli.output import SECRETS, show_json
 from pytest_oloproof.errors import OloproofError, error_report
@@ -52,14 +53,50 @@ def _count(text: str) -> int:
     return int(text)
 
 
+class _Flag(argparse.Action):
+    """An option that prints and exits, and imports what it needs only then."""
+
+    def __init__(self, option_strings: list[str], dest: str, help: str) -> None:
+        super().__init__(option_strings, dest, nargs=0, help=help)
+
+
+class _Version(_Flag):
+    """`--version`."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(parser.prog, version("pytest-oloproof"))
+        parser.exit()
+
+
+class _HelpWithPluginOptions(_Flag):
+    """`run --help`, which lists the options that pytest will be the one to parse."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from pytest_oloproof.plugin.options import OPTIONS
+
+        group = parser.add_argument_group("the plugin's options")
+        for name, settings in OPTIONS.items():
+            group.add_argument(f"--oloproof-{name}", **settings)
+        parser.print_help()
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pytest-oloproof", description="Statistical release gates for AI systems."
     )
+    parser.add_argument("--version", action=_Version, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, module: str, does: str, *, json: bool = True) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=does, description=does, allow_abbrev=False)
+    def command(
+        name: str, module: str, does: str, *, json: bool = True, help_action: Any = "help"
+    ) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=does, description=does, allow_abbrev=False, add_help=False
+        )
+        added.add_argument("-h", "--help", action=help_action, help="show this help and exit")
         added.set_defaults(module=module)
         added.add_argument("-C", dest="start", metavar="DIR", help="the project's folder")
         if json:
@@ -73,10 +110,15 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("run", nargs="?", default="latest", metavar="RUN", help=_RUN)
         return added
 
-    init = command("init", "starting", "copy an example to start from", json=False)
-    init.add_argument("directory", metavar="DIR")
-    init.add_argument("--example", default="support", metavar="NAME")
-    command("run", "starting", "run oloproof.yaml under release.yaml; other arguments go to pytest")
+    init = command("init", "starting", "start from an example, or from your own code", json=False)
+    init.add_argument("directory", nargs="?", default=".", metavar="DIR", help="default: this one")
+    init.add_argument("--example", metavar="NAME", help="the example to copy (default: support)")
+    init.add_argument("--system", metavar="MODULE:FUNCTION", help="your function, in DIR")
+    init.add_argument("--dataset", metavar="FILE", help="your cases")
+    for part in "input", "expected":
+        init.add_argument(f"--{part}", metavar="COLUMN", help="default: one with a usual name")
+    does = "run oloproof.yaml under release.yaml; other arguments go to pytest"
+    command("run", "starting", does, help_action=_HelpWithPluginOptions)
     command("runs", "history", "list the stored runs").add_argument(
         "-n", dest="most", type=_count, help="only the newest N"
     )
@@ -89,7 +131,6 @@ def _parser() -> argparse.ArgumentParser:
     gate = command("gate", "verdicts", "decide stored results again; several files are shards")
     gate.add_argument("runs", nargs="*", default=["latest"], metavar="RUN", help=_RUN)
     gate.add_argument("--save", metavar="PATH", help="write the merged run as one file")
-    gate.add_argument("--traces", action="store_true", help="keep requests' messages in that file")
     compare = command("compare", "verdicts", "pair two runs, and decide the comparison rules")
     compare.add_argument("run", metavar="CANDIDATE", help=_RUN)
     compare.add_argument("baseline", metavar="BASELINE", help=_RUN)
@@ -127,6 +168,8 @@ def _parser() -> argparse.ArgumentParser:
 
     report = on_a_run("report", "verdicts", "write a run as one HTML page", json=False)
     report.add_argument("-o", "--output", default="oloproof-report.html", metavar="PATH")
+    for each in (gate, compare, report):
+        each.add_argument("--traces", action="store_true", help="keep requests' messages in files")
     ui = command("ui", "serving", "browse, rate and edit in a browser", json=False)
     ui.add_argument("--port", type=_count, default=0, help="default: any free one")
     ui.add_argument("--no-browser", action="store_true", help="only print the address")

@@ -1,8 +1,7 @@
-"""`init` and `run`: copying an example, and running a suite file through pytest."""
+"""`init` and `run`: writing a first project, and running a suite file through pytest."""
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -16,23 +15,38 @@ _LITTER = {"__pycache__", ".oloproof", ".pytest_cache"}  # from running an examp
 
 
 def init(options: argparse.Namespace) -> int:
-    names = [each.name for each in _EXAMPLES.iterdir() if (each / "README.md").exists()]
-    if options.example not in names:
-        problem = f"there is no example `{options.example}`; {suggestion(options.example, names)}"
-        raise ConfigError(problem, key="--example")
-    source, target = _EXAMPLES / options.example, options.start / options.directory
-    inside = (each.relative_to(source) for each in sorted(source.rglob("*")) if each.is_file())
-    files = [each for each in inside if _LITTER.isdisjoint(each.parts)]
-    if taken := [each for each in files if (target / each).exists()]:
+    target = Path(os.path.normpath(options.start / options.directory))
+    columns = {"input": options.input, "expected": options.expected}
+    if not any([options.system, options.dataset, *columns.values()]):
+        files, next_step = _read_example(options.example or "support"), "Start with its README.md."
+    elif options.example or not (options.system and options.dataset):
+        raise ConfigError("give both `--system` and `--dataset`, or else `--example`")
+    else:
+        from pytest_oloproof.cli.scaffold import draft_files
+
+        files = draft_files(options.system, options.start / options.dataset, target, columns)
+        next_step = "Read both, then run `pytest-oloproof run` there."
+    if taken := [each for each in files if os.path.lexists(target / each)]:
         raise ConfigError(f"already has {listing(taken)}; nothing was written", file=target)
     try:
-        for file in files:
+        for file, content in files.items():
             (target / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / file, target / file)
+            (target / file).write_bytes(content)
     except OSError as error:
         raise ConfigError(f"cannot be written: {error.strerror}", file=target) from None
-    print(f"Wrote {listing(files, most=20)} to {shown_path(target)}. Start with its README.md.")
+    where = "this folder" if target == Path.cwd() else shown_path(target)
+    print(f"Wrote {listing(files, most=20)} to {where}. {next_step}")
     return 0
+
+
+def _read_example(name: str) -> dict[Path, bytes]:
+    names = [each.name for each in _EXAMPLES.iterdir() if (each / "README.md").exists()]
+    if name not in names:
+        problem = f"there is no example `{name}`; {suggestion(name, names)}"
+        raise ConfigError(problem, key="--example")
+    source = _EXAMPLES / name
+    inside = (each.relative_to(source) for each in sorted(source.rglob("*")) if each.is_file())
+    return {each: (source / each).read_bytes() for each in inside if _LITTER.isdisjoint(each.parts)}
 
 
 def run(options: argparse.Namespace) -> int:

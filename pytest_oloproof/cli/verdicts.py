@@ -31,7 +31,7 @@ def gate(options: argparse.Namespace) -> int:
     verdict = reports.save(_decide(options.runs, options), traces=options.traces)
     if options.save and holds_run(Path(options.save), verdict.run.id):
         verdict = replace(verdict, saved_as=options.save)
-    reports.write_reports(verdict)
+    reports.write_reports(verdict, traces=options.traces)
     show_verdict(verdict, options)
     return verdict.exit_code
 
@@ -44,7 +44,7 @@ def compare(options: argparse.Namespace) -> int:
     verdict = verdict_of(project, run, policy, project.find_started(options.baseline))
     if not verdict.pairings:
         raise ConfigError("the two runs have no suite in common", key=options.baseline)
-    reports.write_reports(_with_file_name(verdict, options.run))
+    reports.write_reports(_with_file_name(verdict, options.run), traces=options.traces)
     show_verdict(verdict, options)
     if not policy.rules and not options.json:
         show([Line("There is no comparison rule, so nothing was decided.")])
@@ -73,7 +73,7 @@ def report(options: argparse.Namespace) -> int:
     reports = _open_outputs(html=options.output)
     project = Project(options.folder)
     verdict = verdict_as_run(project, project.find(options.run))
-    reports.write_reports(_with_file_name(verdict, options.run))
+    reports.write_reports(_with_file_name(verdict, options.run), traces=options.traces)
     show([Line(f"Wrote {shown_path(options.output)}")])
     return 0
 

@@ -9,11 +9,11 @@ from pytest_oloproof.report.markdown import markdown_report
 KINDS = ("markdown", "html", "json")
 
 
-def rendered(kind: str, verdict: Verdict) -> bytes:
+def rendered(kind: str, verdict: Verdict, *, traces: bool = False) -> bytes:
     if kind == "html":
         from pytest_oloproof.report.html import html_report
 
-        text = html_report(verdict)
+        text = html_report(verdict, traces=traces)
     elif kind == "markdown":
         text = markdown_report(verdict)
     else:

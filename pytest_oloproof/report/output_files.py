@@ -95,9 +95,9 @@ class OutputFiles:
         unmark_stale(path)
         return verdict
 
-    def write_reports(self, verdict: Verdict) -> None:
+    def write_reports(self, verdict: Verdict, *, traces: bool = False) -> None:
         for kind in filter(self._paths.__contains__, formats.KINDS):
-            self._write(kind, formats.rendered(kind, verdict).decode())
+            self._write(kind, formats.rendered(kind, verdict, traces=traces).decode())
 
     def write_error(self, message: str, exit_code: int) -> None:
         """The JSON report of a run that has no verdict."""

@@ -1,0 +1,125 @@
+"""`init --system --dataset`: a first suite and policy around the user's own function and data."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pytest_oloproof.config.importing import imported
+from pytest_oloproof.datasets.columns import DatasetSpec
+from pytest_oloproof.datasets.loading import read_cases
+from pytest_oloproof.datasets.row import find_column
+from pytest_oloproof.datasets.sheet import parse_sheet
+from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.files.text import read_text
+from pytest_oloproof.model.case import Case
+
+# The usual names of each part's column, the likeliest first.
+_COLUMNS = {
+    "input": ("input", "question", "prompt", "query", "text", "message", "instruction", "messages"),
+    "expected": (
+        *("expected", "expected_output", "expected_answer", "expected_response", "ground_truth"),
+        *("answer", "label", "target", "reference", "ideal", "category", "intent", "output"),
+    ),
+    "group_id": ("group_id", "group", "conversation_id", "session_id", "thread_id", "cluster_id"),
+}
+_ENOUGH_FOR_AN_INTERVAL = 100  # cases or groups
+_ENOUGH_TO_STOP_EARLY = 500
+
+
+def draft_files(
+    target: str, dataset: Path, folder: Path, columns: dict[str, str | None]
+) -> dict[Path, bytes]:
+    """The files' contents by name. The function is imported, to check it, but never called."""
+    if not re.fullmatch(r"[\w.]+:[\w.]+", target):
+        raise ConfigError("must be like `app:answer`: a module and its function", key="--system")
+    try:
+        imported(target, folder)
+    except ConfigError as error:
+        raise ConfigError(error.problem, key="--system") from None
+    spec, cases = _read_dataset(dataset, folder, columns)
+    evaluators = _choose_evaluators(cases)
+    suite = [
+        "version: 1",
+        f"project: {_flow(folder.name or 'project')}",
+        f"dataset: {_flow(spec.model_dump(exclude_unset=True))}",
+        f"system: {_flow({'callable': target})}",
+        "# A first guess from the data. The docs list the other evaluators, such as model judges.",
+        "evaluators:",
+        *(f"  - {_flow(each)}" for each in evaluators),
+    ]
+    policy = _draft_policy(cases, [each["criterion"] for each in evaluators])
+    files = {"oloproof.yaml": suite, "release.yaml": policy}
+    return {Path(name): "\n".join([*lines, ""]).encode() for name, lines in files.items()}
+
+
+def _read_dataset(
+    path: Path, folder: Path, given: dict[str, str | None]
+) -> tuple[DatasetSpec, Sequence[Case]]:
+    names = {
+        role: [name] if (name := given.get(role)) else usual for role, usual in _COLUMNS.items()
+    }
+    try:
+        sheet = parse_sheet(read_text(path), path, names["input"])
+    except ConfigError as error:
+        if "column" in error.problem and not given["input"]:
+            error.problem += " (`--input COLUMN` names the input's column)"
+        raise
+    free = list(dict.fromkeys(name.partition(".")[0] for row in sheet.rows for name in row.fields))
+    mapping = {}
+    for role, usual in names.items():
+        found = next(filter(None, (find_column(free, name) for name in usual)), given.get(role))
+        if role == "input" and free and not found:
+            problem = f"name the input's column with `--input`; the columns are {listing(free, 20)}"
+            raise ConfigError(problem, file=path)
+        if found and found != role:
+            mapping[role] = found
+        free = [name for name in free if name != found]
+    relative = Path(os.path.relpath(path, folder)).as_posix()
+    spec = DatasetSpec.model_validate({"path": relative, **mapping})
+    return spec, read_cases(sheet, spec)
+
+
+def _choose_evaluators(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    expected = [case.expected for case in cases if case.expected is not None]
+    if not expected:
+        return [{"type": "regex", "criterion": "answers", "pattern": r"\S"}]
+    if all(isinstance(each, dict) for each in expected):
+        fields = [name for name in expected[0] if all(name in each for each in expected)]
+        if fields:
+            return [{"type": "exact_match", "criterion": name, "field": name} for name in fields]
+    return [{"type": "exact_match", "criterion": "correct"}]
+
+
+def _draft_policy(cases: Sequence[Case], criteria: list[str]) -> list[str]:
+    units = len({case.unit for case in cases})
+    is_small = units < _ENOUGH_FOR_AN_INTERVAL
+    floor = {"kind": "observed_value", "min": 0.8} if is_small else {"min": 0.8}
+    no_worse = {"kind": "non_inferiority", "margin": 0.05}
+    if is_small:
+        no_worse = {"kind": "observed_regressions", "max_broken": 0}
+
+    def rules(suffix: str, keys: dict[str, Any]) -> list[str]:
+        return [_flow({"id": f"{name}-{suffix}", "metric": name, **keys}) for name in criteria]
+
+    return [
+        "version: 1",
+        *["cluster_weighting: group  # each group counts once"] * (units < len(cases)),
+        *["early_stopping: true"] * (units >= _ENOUGH_TO_STOP_EARLY),
+        "rules:",
+        "  # Set `min` to what a release needs.",
+        *["  # The suite is small, so the rules speak only of its own cases."] * is_small,
+        *(f"  - {rule}" for rule in rules("floor", floor)),
+        "  # Save a run with `--oloproof-save baseline.json`, give it to later runs with",
+        "  # `--oloproof-baseline baseline.json`, and add:",
+        *(f"  # - {rule}" for rule in rules("no-worse", no_worse)),
+    ]
+
+
+def _flow(value: Any) -> str:
+    """One line of YAML. JSON's quotes keep any name of the user's from being read as a number."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,89 @@
+"""`init --system --dataset`, `--version` and `run --help`."""
+
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from pytest_oloproof.cli.main import main
+from pytest_oloproof.gate.policy import Policy
+
+OWN = "init", "--system", "app:answer", "--dataset"
+
+
+def table(header, count, row="{n},{n}"):
+    return "\n".join([header, *(row.format(n=n, group=n // 2) for n in range(count))])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "decisions"),
+    [
+        (
+            "a.csv",
+            table("Question,Answer", 30),
+            [],
+            {"correct-floor": "observed_value_within_limits"},
+        ),
+        (
+            "b: #.csv",
+            table("no,1", 5),
+            ["--input=no", "--expected=1"],
+            {"correct-floor": "observed_value_within_limits"},
+        ),
+        (
+            "c.csv",
+            table("text,label,session_id", 200, "{n},{n},{group}"),
+            [],
+            {"correct-floor": "lower_bound_meets_minimum"},
+        ),
+        ("d.jsonl", [{"prompt": "hello"}], [], {"answers-floor": "observed_value_within_limits"}),
+        (
+            "e.jsonl",
+            [{"input": {"on": 1, "b": 2}, "expected": {"on": 1}}],
+            [],
+            {"on-floor": "observed_value_within_limits"},
+        ),
+    ],
+    ids=["small", "odd names", "grouped", "no expected", "objects"],
+)
+def test_what_init_writes_runs_and_passes(workspace, name, content, options, decisions):
+    workspace.write("app.py", "def answer(given): return given")
+    workspace.write(name, content)
+    assert workspace.command(*OWN, name, *options).code == 0
+    outcome = workspace.command("run", "--json")
+    assert (outcome.code, {k: v[1] for k, v in outcome.decisions.items()}) == (0, decisions)
+    with_comparison = (workspace.path / "release.yaml").read_text().replace("# - {", "- {")
+    assert Policy.model_validate(yaml.safe_load(with_comparison)).rules[-1].needs_baseline
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([*OWN, "good.csv"], "already has release.yaml; nothing was written"),
+        ([*OWN, "absent.csv"], "absent.csv"),
+        ([*OWN, "odd.csv"], "--input"),
+        ([*OWN, "odd.jsonl"], "name the input's column with `--input`; the columns are a"),
+        ([*OWN, "good.csv", "--expected=lable"], "did you mean `label`?"),
+        (["init", "--system=app:anser", "--dataset=good.csv"], "did you mean `answer`?"),
+        (["init", "--system=app", "--dataset=good.csv"], "must be like `app:answer`"),
+        (OWN[:3], "give both `--system` and `--dataset`"),
+    ],
+)
+def test_init_refuses_and_writes_nothing(workspace, arguments, message):
+    files = {"app.py": "def answer(given): ...", "release.yaml": "mine", "odd.jsonl": '{"a": 1}'}
+    for name, text in (files | {"good.csv": table("text,label", 3), "odd.csv": "a,b\n1,2"}).items():
+        workspace.write(name, text)
+    outcome = workspace.command(*arguments)
+    assert (outcome.code, message in outcome.text) == (2, True), outcome.text
+    assert not (workspace.path / "oloproof.yaml").exists()
+    assert (workspace.path / "release.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [(["--version"], version("pytest-oloproof")), (["run", "-h"], "--oloproof-baseline RUN")],
+)
+def test_version_and_help(capsys, arguments, shown):
+    with pytest.raises(SystemExit, match="0"):
+        main(arguments)
+    assert shown in capsys.readouterr().out
