@@ -111,16 +111,17 @@ def main() -> int:
         calls, best = run_six_systems(seed)
         print(f"{calls:,} of {CASES * len(SIX):,} calls; could be the best: {best}", flush=True)
         missed |= 2 * calls > CASES * len(SIX)
-    print("| True rates | Cases | Early stopping | A best one ruled out | Any claim wrong |")
-    print("|---|---|---|---|---|")
+    print("True rates | Cases | Early stopping | Runs | A best one ruled out | Any claim wrong")
     for rates, size, stops in SCENARIOS if options.runs else ():
         draw = random.Random(f"{rates} {size}")
-        runs = [find_errors(simulate(rates, size, stops, draw), rates) for _ in range(options.runs)]
-        ruled_out, wrong = (sum(each) / options.runs for each in zip(*runs, strict=True))
+        # Two tied systems and one look come nearest to the limit, and are quick to simulate.
+        count = options.runs * (10 if len(rates) == 2 and not stops else 1)
+        runs = [find_errors(simulate(rates, size, stops, draw), rates) for _ in range(count)]
+        ruled_out, wrong = (sum(each) / count for each in zip(*runs, strict=True))
         shown = ", ".join(f"{rate:.2f}" for rate in rates), size, "yes" if stops else "no"
-        print("", *shown, f"{ruled_out:.1%}", f"{wrong:.1%}", "", sep=" | ", flush=True)
+        print(*shown, count, f"{ruled_out:.1%}", f"{wrong:.1%}", sep=" | ", flush=True)
         # Two standard errors allow for the simulation's own noise.
-        missed |= wrong > 0.05 + 2 * (0.05 * 0.95 / options.runs) ** 0.5
+        missed |= wrong > 0.05 + 2 * (0.05 * 0.95 / count) ** 0.5
     return int(missed)
 
 

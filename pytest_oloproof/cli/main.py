@@ -162,6 +162,9 @@ def _parser() -> argparse.ArgumentParser:
         "--sample", type=_count, metavar="N", help="rate N random cases, to correct a model judge"
     )
     review.add_argument("--column", metavar="NAME", help="the column of imported labels")
+    review.add_argument("--columns", metavar="A,B", help="of an imported file with no header")
+    review.add_argument("--rows", metavar="PATH", help="where an imported JSON file holds its rows")
+    review.add_argument("--sheet", metavar="NAME", help="the sheet of an imported workbook")
     for each in (inspect, review):
         each.add_argument("--suite", metavar="NAME", help="where two suites have the case")
         each.add_argument("--system", metavar="NAME", help="where the run has several systems")

@@ -9,7 +9,9 @@ from typing import Any
 from pytest_oloproof.cli.output import show, show_json
 from pytest_oloproof.cli.verdicts import show_verdict
 from pytest_oloproof.datasets.labels import load_labels
+from pytest_oloproof.datasets.sheet import SheetLayout
 from pytest_oloproof.errors import ConfigError, listing
+from pytest_oloproof.files.document import Document
 from pytest_oloproof.model.values import ABSENT, as_text, pick
 from pytest_oloproof.report import cases
 from pytest_oloproof.report.lines import Line
@@ -39,7 +41,7 @@ def review(options: argparse.Namespace) -> int:
     if options.sample and options.accept_output:
         raise ConfigError("a sample is rated Good or Bad, or with a score", key="--accept-output")
     if options.labels:
-        labels = load_labels(Path(options.labels), options.column)
+        labels = load_labels(Path(options.labels), options.column, _layout(options))
         applied = session.sampler.import_labels(
             labels, options.criterion, options.system, options.sample
         )
@@ -168,3 +170,9 @@ def _compared_with(entry: Entry) -> dict[str, Any]:
 def _say(options: argparse.Namespace, text: str) -> None:
     if not options.json:
         show([Line(text), Line()])
+
+
+def _layout(options: argparse.Namespace) -> SheetLayout:
+    columns = None if options.columns is None else options.columns.split(",")
+    given = {"columns": columns, "rows": options.rows, "sheet": options.sheet}
+    return Document.of_keywords(given, Path(options.labels), 0).validate(SheetLayout)

@@ -11,9 +11,8 @@ from pytest_oloproof.config.importing import imported
 from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.loading import read_cases
 from pytest_oloproof.datasets.row import find_column
-from pytest_oloproof.datasets.sheet import parse_sheet
+from pytest_oloproof.datasets.sheet import read_sheet
 from pytest_oloproof.errors import ConfigError, listing
-from pytest_oloproof.files.text import read_text
 from pytest_oloproof.model.case import Case
 
 # The usual names of each part's column, the likeliest first.
@@ -62,7 +61,7 @@ def _read_dataset(
         role: [name] if (name := given.get(role)) else usual for role, usual in _COLUMNS.items()
     }
     try:
-        sheet = parse_sheet(read_text(path), path, names["input"])
+        sheet = read_sheet(path, names["input"])
     except ConfigError as error:
         if "column" in error.problem and not given["input"]:
             error.problem += " (`--input COLUMN` names the input's column)"

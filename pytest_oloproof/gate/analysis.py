@@ -130,12 +130,18 @@ class SuiteAnalysis:
         sides = self.sides(metric, scope, view, against_baseline=against_baseline)
 
         def widen(column: Column) -> Column:
-            if not self.suite.looks or (column.groups is None and column.repeats is None):
+            by_case = column.groups is not None and self._policy.cluster_weighting == "case"
+            declared = self._policy.max_group_size if by_case else None
+            has_units = column.groups is not None or column.repeats is not None
+            if not (declared or (self.suite.looks and has_units)):
                 return column
             # The first few units may hold none of the large ones, which weigh the most.
             whole = metric.read(self.table, self.table.within(self.everything.rows, scope))
             cases, copies = whole.largest_units()
-            return replace(column, largest_group=cases, most_repeats=copies)
+            column = replace(column, largest_group=cases, most_repeats=copies)
+            if declared:
+                return replace(column, largest_group=declared * copies, largest_is_certain=True)
+            return column
 
         key, policy = self.suite.key, self._policy
         reading = read_metric(metric, sides, policy, scope, widen, observed=observed)

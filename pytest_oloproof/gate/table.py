@@ -50,6 +50,7 @@ class Column:
     # The largest unit of the whole suite, where these rows are an early look.
     largest_group: int = 1
     most_repeats: int = 1
+    largest_is_certain: bool = False  # the policy declares that no group is larger
     observations: NDArray[Any] | None = None  # where a value is more than one number
 
     def take(self, rows: Rows) -> "Column":
@@ -102,6 +103,7 @@ class Column:
             largest_group=self.largest_group,
             repeats=self.repeats,
             most_repeats=self.most_repeats,
+            largest_is_certain=self.largest_is_certain,
         )
 
 

@@ -35,7 +35,8 @@ def structure_text(found: Estimate) -> str:
     interval, replicates = found.interval, found.values.numbers.shape[1]
     parts = []
     if interval.clusters is not None:
-        weight = "by case, approximate" if interval.approximate else "each counting once"
+        weight = "by case" if found.values.largest_is_certain else "each counting once"
+        weight = "by case, approximate" if interval.approximate else weight
         parts.append(f"{interval.clusters:,} groups, {weight}")
     elif found.metric.by_group:
         parts.append("counted in groups")

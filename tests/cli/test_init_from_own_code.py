@@ -63,7 +63,7 @@ def test_what_init_writes_runs_and_passes(workspace, name, content, options, dec
         ([*OWN, "absent.csv"], "absent.csv"),
         ([*OWN, "odd.csv"], "--input"),
         ([*OWN, "odd.jsonl"], "name the input's column with `--input`; the columns are a"),
-        ([*OWN, "good.csv", "--expected=lable"], "did you mean `label`?"),
+        ([*OWN, "good.csv", "--expected=lable"], "label: this looks like `lable`"),
         (["init", "--system=app:anser", "--dataset=good.csv"], "did you mean `answer`?"),
         (["init", "--system=app", "--dataset=good.csv"], "must be like `app:answer`"),
         (OWN[:3], "give both `--system` and `--dataset`"),

@@ -15,15 +15,15 @@ FLOOR = RULES + "    min: 0.7\n"
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("version: 1\n", ": rules: Field required"),
-        ("rules: []\n", ":1: rules: List should have at least 1 item"),
+        ("version: 1\n", ": rules: this key is required"),
+        ("rules: []\n", ":1: rules: must not be empty"),
         (FLOOR + FLOOR, ":5: rules: "),
         (FLOOR + FLOOR[7:], ":5: rules.1.id: `a` is given twice"),
         (
             FLOOR + "min_clusters: 5\n",
-            ":5: min_clusters: Input should be greater than or equal to 10",
+            ":5: min_clusters: must be 10 or more",
         ),
-        (FLOOR + "confidence_level: 95\n", ":5: confidence_level: Input should be less than 1"),
+        (FLOOR + "confidence_level: 95\n", ":5: confidence_level: must be less than 1"),
         (FLOOR + "version: 2\n", ":5: version: "),
         (FLOOR + "blockon: [FAIL]\n", ":5: blockon: unknown key; did you mean `block_on`?"),
         (FLOOR + "block_on: [PASS]\n", ":5: block_on.0: "),

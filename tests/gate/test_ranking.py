@@ -122,7 +122,7 @@ def test_one_run_ranks_the_gsm8k_systems(workspace, public_data):
         {"name": name, "recorded": str(folder / "solutions" / f"{name}.jsonl")} for name in names
     ]
     keys = {"project": "gsm8k", "dataset": str(folder / "cases.jsonl"), "systems": recorded}
-    evaluator = {"type": "numeric", "criterion": "right", "field": "output"}
+    evaluator = {"type": "numeric", "criterion": "right"}
     workspace.write("oloproof.yaml", json.dumps(keys | {"evaluators": [evaluator]}))
     workspace.policy(floor(0.1))
     outcome = workspace.gate("-q")

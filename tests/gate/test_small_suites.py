@@ -164,6 +164,28 @@ def test_a_rule_that_cannot_be_meant_is_refused(rule, message):
         verdict("pppp", rule)
 
 
+@pytest.mark.parametrize(
+    ("rule", "before"), [(floor(0.5), None), (versus("non_inferiority", margin=0.5), "ppp " * 12)]
+)
+def test_a_declared_group_size_makes_case_weighting_exact(rule, before):
+    def interval(size):
+        [decision] = verdict("ppp " * 12, rule, baseline=before, max_group_size=size).decisions
+        return decision.estimate.interval
+
+    assert ruling("ppp " * 12, rule, baseline=before, max_group_size=3)[0] == "PASS"
+    assert (interval(3).approximate, interval(3).clusters) == (False, 12)
+    assert interval(30).lower < interval(4).lower < interval(3).lower
+    with pytest.raises(ConfigError, match=r"max_group_size: the group `g0` .* has 3 cases"):
+        interval(2)
+
+
+def test_under_a_declared_group_size_missing_values_count_at_their_worst():
+    decided = verdict("ppp " * 11 + "mmm", floor(0.5), max_group_size=3)
+    [failed] = verdict("p" * 11 + "f", floor(0.5)).metrics
+    assert decided.metrics[0].interval.lower == pytest.approx(failed.interval.lower)
+    assert "12 groups, by case " in prose(decided)
+
+
 def test_advice_names_the_observed_rules_or_a_new_baseline():
     margin = versus("non_inferiority", margin=0.05)
     small = prose(verdict("p" * 40, margin, baseline="p" * 40))
@@ -179,7 +201,7 @@ def test_advice_names_the_observed_rules_or_a_new_baseline():
 def test_every_reason_has_its_plain_words():
     source = Path(rules.__file__).read_text(encoding="utf-8")
     quoted = " ".join(re.findall(r'"([a-z_ ]+)"', source)).split()
-    codes = {word for word in quoted if "_" in word} - {"observed_count"}
+    codes = {word for word in quoted if "_" in word} - {"observed_count", "non_inferiority"}
     assert len(codes) > 30
     assert codes <= reasons._SENTENCES.keys()
 
