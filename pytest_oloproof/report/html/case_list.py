@@ -20,7 +20,7 @@ from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.rating import Rating
 from pytest_oloproof.model.run import Result, SuiteRun
 from pytest_oloproof.model.values import compact, digest
-from pytest_oloproof.report import numbers, transcript
+from pytest_oloproof.report import transcript
 from pytest_oloproof.report.cases import word_for
 from pytest_oloproof.report.transcript import Step, Transcript
 
@@ -143,16 +143,17 @@ def case_sets(verdict: Verdict, analysis: SuiteAnalysis) -> list[CaseSet]:
         found.append(("fixed" if is_rate else "higher", name, flips.fixed))
     flaky = flaky_cases(analysis.table, analysis.views[-1].rows)
     found += [("flaky", name, ids) for name, ids in flaky.items()]
-    owner = f" in {analysis.suite.title}" if len(verdict.analyses) > 1 else ""
+    owner = _owner_text(verdict, analysis)
     return [CaseSet(word, name, name + owner, ids) for word, name, ids in found if ids]
 
 
-def broken_under(decision: Decision) -> CaseSet | None:
+def broken_under(verdict: Verdict, decision: Decision) -> CaseSet | None:
     """A rule has its own list, since it counts edited cases and may compare with another system."""
     if not (decision.observation and decision.observation.broken):
         return None
     criterion = next((each.name for each in decision.estimate.metric.criteria), "")
-    label = f"the rule {numbers.decision_title(decision)}"
+    owner = _owner_text(verdict, verdict.analysis_of(decision.estimate))
+    label = f"the rule {decision.rule.id}{owner}"
     return CaseSet("broken", criterion, label, decision.observation.broken)
 
 
@@ -178,7 +179,8 @@ def _suite_rows(
     results = {(r.case_id, r.replicate): r for r in judged.results if r.case_id in wanted}
     marks = defaultdict(list)
     decisions = (each for each in verdict.decisions if each.estimate.suite_key == judged.key)
-    for each in filter(None, [*case_sets(verdict, analysis), *map(broken_under, decisions)]):
+    by_rule = filter(None, (broken_under(verdict, each) for each in decisions))
+    for each in (*case_sets(verdict, analysis), *by_rule):
         for case_id in wanted.intersection(each.ids):
             replicate = _telling_replicate(_results_of(analysis.table, case_id), each)
             marks[case_id, replicate].append((each.word, each.label))
@@ -187,6 +189,10 @@ def _suite_rows(
         for replicate, rated in enumerate(_results_of(analysis.table, case_id)):
             key, outcome = (case_id, replicate), rated.outcome if rated else "not run"
             yield CaseRow(analysis, case, replicate, results.get(key), outcome, marks.get(key, []))
+
+
+def _owner_text(verdict: Verdict, analysis: SuiteAnalysis) -> str:
+    return f" in {analysis.suite.title}" if len(verdict.analyses) > 1 else ""
 
 
 def _results_of(table: Table, case_id: str) -> list[Result | None]:

@@ -100,7 +100,9 @@ function runView(extras = {}) {
   function drawCase(row) {
     if (!row) return fill($("detail"));
     load(row);
-    const marked = row.outcome === "missed" && !row.judgments.some((judgment) => judgment.tables);
+    // Where result rows or tool calls are graded, the output's text is not what has to match.
+    const textIsGraded = !row.judgments.some((judgment) => judgment.tables) && !row.trace?.steps.some((step) => step.role === "call");
+    const marked = row.outcome === "missed" && textIsGraded;
     const beside = answersBeside(row, marked), judged = row.judgments.map(judgmentView);
     const heading = beside.length ? [row.system ?? "This run", tag(row.outcome)] : undefined;
     fill($("detail"),
