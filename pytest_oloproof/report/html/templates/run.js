@@ -185,7 +185,7 @@ function runView(extras = {}) {
 
   $("search").oninput = $("system").onchange = () => narrow();
   addEventListener("hashchange", route);
-  return { list, route, update, drawCase, drawFilters };
+  return { list, route, update, drawCase };
 }
 
 showLocalTimes();
