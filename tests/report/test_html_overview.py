@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from harness import floor
 from made_runs import changed, run, suite, verdict, versus
+from review.mock_judge import judge  # noqa: F401
 
 from pytest_oloproof.gate.metrics.base import Plot, ReportTable
 from pytest_oloproof.model.run import Execution
@@ -94,3 +95,16 @@ def test_a_large_report_keeps_what_needs_attention_and_says_so(monkeypatch):
     decided = verdict("p" * 249 + "f")
     assert "holds 200 of 250 results" in html_report(decided)
     assert case_list.listed(decided)["rows"][-1]["outcome"] == "missed"
+
+
+def test_a_corrected_figure_has_the_judges_own_beside_it(workspace, judge):  # noqa: F811
+    workspace.recorded("p" * 12, evaluators=[judge])
+    workspace.policy(floor(0.5))
+    workspace.gate("--oloproof-html=page.html")
+    page = workspace.path / "page.html"
+    assert "the judge's word only" in page.read_text()
+    workspace.command("review", "--sample", 4, stdin=b"g\ng\ng\nb\n\n")
+    workspace.command("report", "-o", page)
+    rule = " ".join(re.sub("<[^>]*>", " ", page.read_text()).split()).partition("needs at least")[2]
+    assert re.match(r" 50% 75\.0% \[.*?\] ○ the judge alone: 100\.0%", rule)
+    assert rule.count("People checked 4 outputs picked at random") == 1
