@@ -26,13 +26,14 @@ if TYPE_CHECKING:
         corrected_evidence,
     )
 else:
+    _OF_CLASSIFIERS = "SetEvidence", "average_precision_evidence", "f1_evidence", "roc_auc_evidence"
 
     def __getattr__(name: str) -> Any:
         """Most runs have no model judge and no classifier, so these modules load on first use."""
-        for module in ("influence", "classifiers", "judges") if name in __all__ else ():
-            if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-                return found
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = "classifiers" if name in _OF_CLASSIFIERS else "judges"
+        return getattr(import_module(f"{__name__}.{module}"), name)
 
 
 __all__ = [
