@@ -87,7 +87,7 @@ def _find_extremes(found: Estimate, policy: Policy) -> tuple[float, float]:
     if theirs is None:
         return extremes(ours)
     if found.metric.is_paired:  # a case that one side excludes counts on neither
-        counts = [(side.status >= OBSERVED).any(axis=1, keepdims=True) for side in (ours, theirs)]
+        counts = [side.status.max(axis=1, keepdims=True) >= OBSERVED for side in (ours, theirs)]
         ours, theirs = ours.only(counts[1]), theirs.only(counts[0])
     (our_least, our_most), (their_least, their_most) = extremes(ours), extremes(theirs)
     return our_least - their_most, our_most - their_least

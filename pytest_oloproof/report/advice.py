@@ -133,8 +133,14 @@ def _after_failing(decision: Decision, verdict: Verdict) -> str:
     too_high = lower > 0 if rule.kind == "equivalence" else rule.wants_less
     if seen and rule.max is not None:  # it may have a `min` too
         too_high = seen.lowest > rule.max
-    has_cases = metric.is_paired and not metric.by_group  # each with a value of its own
-    if metric.is_pass_fail and not too_high and not (rule.compares and has_cases):
+    # Whether each case has a value of its own.
+    has_cases = metric.is_paired and not metric.by_group and metric.kind != "set"
+    if (
+        metric.is_pass_fail
+        and metric.criteria
+        and not too_high
+        and not (rule.compares and has_cases)
+    ):
         return f"Fix the cases that missed: see {misses}."
     if not has_cases:
         side = "higher" if too_high else "lower"
