@@ -9,13 +9,11 @@ runs pytest on six systems that count their calls. Exits with 1 if a target is m
 """
 
 import argparse
-import json
 import random
-import subprocess
 import sys
-import tempfile
 from dataclasses import replace
-from pathlib import Path
+
+from stopping import run_project
 
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.verdict import Verdict, decide
@@ -87,19 +85,8 @@ def run_six_systems(seed: int) -> tuple[int, list[str]]:
     evaluators = [{"type": "exact_match", "criterion": "right"}]
     suite = {"project": "b", "dataset": "cases.jsonl", "systems": systems, "evaluators": evaluators}
     rows = ({"id": number, "input": number, "expected": True} for number in range(CASES))
-    files = {
-        "cases.jsonl": "\n".join(map(json.dumps, rows)),
-        "app.py": APP,
-        "oloproof.yaml": json.dumps(suite),
-        "release.yaml": json.dumps(POLICY),
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        for name, text in files.items():
-            Path(folder, name).write_text(text)
-        command = [sys.executable, "-m", "pytest_oloproof", "run", "-q", "--json"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, check=True)
-        best = [e["system"] for e in json.loads(done.stdout)["ranking"] if e["could_be_best"]]
-        return len(Path(folder, "calls").read_text()), best
+    calls, report = run_project(suite, POLICY, rows, APP)
+    return calls, [each["system"] for each in report["ranking"] if each["could_be_best"]]
 
 
 def main() -> int:

@@ -15,6 +15,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -62,18 +63,24 @@ def real(rate: float, draw: random.Random) -> tuple[int, bool]:
         "system": {"name": "echo", "callable": "app:answer"},
         "evaluators": [{"type": "exact_match", "criterion": "right"}],
     }
+    calls, report = run_project(suite, POLICY, rows, APP)
+    return calls, report["gate"]["exit_code"] == 0
+
+
+def run_project(suite: dict, policy: dict, rows: Iterable[dict], app: str) -> tuple[int, dict]:
+    """Runs pytest, and returns the calls that the app logged and the JSON report."""
     files = {
         "cases.jsonl": "\n".join(map(json.dumps, rows)),
-        "app.py": APP,
+        "app.py": app,
         "oloproof.yaml": json.dumps(suite),
-        "release.yaml": json.dumps(POLICY),
+        "release.yaml": json.dumps(policy),
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, text in files.items():
             Path(folder, name).write_text(text)
-        command = [sys.executable, "-m", "pytest", "-q", "--oloproof-policy=release.yaml"]
+        command = [sys.executable, "-m", "pytest_oloproof", "run", "-q", "--json"]
         done = subprocess.run(command, cwd=folder, capture_output=True)
-        return len(Path(folder, "calls").read_text()), done.returncode == 0
+        return len(Path(folder, "calls").read_text()), json.loads(done.stdout)
 
 
 def main() -> int:

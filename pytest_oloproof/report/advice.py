@@ -85,7 +85,8 @@ def advice(decision: Decision, verdict: Verdict) -> str:
             judges.outlook_text(ahead, decision, verdict) if is_corrected else outlook_text(ahead)
         )
         unpaired = _about_unpaired(analysis) if rule.needs_baseline else ""
-        instead = _suggest_observed(decision) if ahead.have < _SMALL_SUITE else ""
+        is_out_of_reach = ahead.have < _SMALL_SUITE or reason == "interval_unavailable"
+        instead = _suggest_observed(decision) if is_out_of_reach else ""
         return " ".join(filter(None, [unpaired or outlook, copies, lost, instead]))
     if reason == "interval_unavailable" and found.interval.method == "none":
         instead = _suggest_observed(decision)
