@@ -59,6 +59,9 @@ class Population:
             change = random.random(units)
             new = np.select([change < 0.03, change > 0.9], [wrong, right], values)
             return truth, sample(new), {"baseline": sample(values)}
+        if self.arrange == "broken":
+            new = np.where(random.random(units) < 0.02, wrong, values)
+            return truth, sample(new), {"baseline": sample(values)}
         if self.arrange == "replicates":
             slips = random.random((units, 3)) < 0.05
             return truth, sample(np.where(slips, wrong[:, None], values[:, None])), {}
@@ -112,6 +115,7 @@ SCORED = [
         Population(f"AUC 0.92, {words}", scores(0.32, 2), 0, (30, 200), arrange)
         for arrange, words in ARRANGEMENTS.items()
     ),
+    Population("AUC 0.98, 2% broken since a baseline", scores(0.3, 3), 0, (200, 1000), "broken"),
 ]
 LABELLED = [
     Population("2 classes, 90% right", labels([1, 1], 0.9), 2),
@@ -124,6 +128,9 @@ LABELLED = [
     *(
         Population(f"4 classes, {words}", labels([4, 3, 2, 1], 0.85), 4, (30, 200), arrange)
         for arrange, words in ARRANGEMENTS.items()
+    ),
+    Population(
+        "2 classes, 2% broken since a baseline", labels([1, 1], 0.9), 2, (200, 1000), "broken"
     ),
 ]
 
