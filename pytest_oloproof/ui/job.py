@@ -10,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,11 @@ class Job(NamedTuple):
     is_going: bool
     exit_code: int | None  # None also if its watcher was killed
     output: str  # the last lines
+    ended: datetime  # or else started
+
+    def is_news(self, latest: Run | None) -> bool:
+        """It is until a later run, such as one from a terminal, has begun."""
+        return self.is_going or not latest or datetime.fromisoformat(latest.started) <= self.ended
 
 
 def start(project: Project, like: Run | None, cases: CaseIds | None, *, afresh: bool) -> None:
@@ -72,7 +78,9 @@ def read_job(folder: Path) -> Job | None:
         log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
         tail = "\n".join(log.read().decode(errors="replace").splitlines()[-60:])
     code = _locate(folder, "exit").read_text()
-    return Job(_locate(folder, "run").read_text(), is_going, int(code) if code else None, tail)
+    ended = datetime.fromtimestamp(_locate(folder, "exit").stat().st_mtime, UTC)
+    run_id = _locate(folder, "run").read_text()
+    return Job(run_id, is_going, int(code) if code else None, tail, ended)
 
 
 def _locate(folder: Path, kind: str) -> Path:

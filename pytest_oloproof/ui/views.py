@@ -28,10 +28,7 @@ def runs_page(site: Site, page: PositiveInt = 1) -> str:
     last_job = job.read_job(project.folder)
     history = project.runs.history() if project.has_store else []
     listed = list(update_listings(project, history[start : start + _RUNS_PER_PAGE], _UPDATING_S))
-    # A job is news only until a later run, such as one from a terminal, has begun.
-    job_runs = [each for each in history if last_job and each.run.id == last_job.run_id]
-    if last_job and not last_job.is_going and job_runs and job_runs[0] is not history[0]:
-        last_job = None
+    shows_job = last_job and page == 1 and last_job.is_news(history[0].run if history else None)
     return site.pages.render(
         "runs.html",
         listed=listed,
@@ -39,7 +36,7 @@ def runs_page(site: Site, page: PositiveInt = 1) -> str:
         page=page,
         older=len(history) > start + _RUNS_PER_PAGE,
         trend=find_trend(listed),
-        job=last_job if page == 1 else None,
+        job=last_job if shows_job else None,
         runnable=(project.folder / SUITE_FILE).is_file(),
     )
 

@@ -55,7 +55,8 @@ def page(browser):
     faults = []
     with browser.new_context() as context:
         page = context.new_page()
-        page.on("pageerror", lambda event: faults.append(event))
+        # Firefox also reports a refusal that the page has shown to the person.
+        page.on("pageerror", lambda error: error.name != "Refusal" and faults.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
         page.dialogs, page.answer = [], ""  # the answer None declines
         page.on("dialog", lambda dialog: answer_dialog(page, dialog))

@@ -1,3 +1,5 @@
+import time
+
 from harness import floor
 from ui.acting import click
 
@@ -92,3 +94,7 @@ def test_runs_without_a_result_say_so(workspace, serve, page, expect):
     expect(page.locator("#job-status")).to_contain_text("no result, and exit code 2")
     expect(page.locator("#job-output")).to_be_visible()
     expect(page.locator("#job-output")).to_contain_text("nothing_of_that_name")
+    time.sleep(1)  # a run's start is stored in whole seconds
+    workspace.suite("p")
+    workspace.gate()
+    expect(page.locator("#job")).to_be_hidden()

@@ -8,6 +8,7 @@ const CONFLICT = 409;
 class Refusal extends Error {
   constructor(message, status) {
     super(message);
+    this.name = "Refusal";
     this.isConflict = status === CONFLICT;
   }
 }

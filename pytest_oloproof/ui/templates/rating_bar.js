@@ -80,5 +80,6 @@ function followVersion({ before, after }) {
 }
 
 function offerReload() {
+  if (noticeRow.matches(".bad:not([hidden])")) return; // a refusal says more, and must not vanish unread
   notify("WARN", "The ratings have changed in another tab or program. ", el("button", "Reload", { onclick: reloadPage }));
 }
