@@ -34,7 +34,7 @@ APP = """
 def answer(given):
     with open("calls", "a") as log:
         log.write(".")
-    return given
+    return given[1]
 """
 
 
@@ -56,7 +56,8 @@ def simulated(plan: SuiteRun, policy: Policy, rate: float, draw: random.Random) 
 
 
 def real(rate: float, draw: random.Random) -> tuple[int, bool]:
-    rows = ({"id": n, "input": draw.random() < rate, "expected": True} for n in range(CASES))
+    # Each input is different, since copies of one would count as a single piece of evidence.
+    rows = ({"input": [n, draw.random() < rate], "expected": True} for n in range(CASES))
     suite = {
         "project": "bench",
         "dataset": "cases.jsonl",
