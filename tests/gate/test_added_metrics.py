@@ -168,6 +168,6 @@ def test_the_gate_reads_no_output_unless_a_metric_does():
     made = changed(suite("ppfp"), lambda _, result: result._replace(execution=Unread(latency_ms=1)))
     rules = floor(0.5), {"id": "quick", "metric": "latency_p50", "max": 9}
     found = decided(made, *rules, baseline=made)
-    assert json_report(found)["metrics"][0]["estimate"] == 0.75
+    assert (found.metrics[0].interval.estimate, found.differences[0].interval.estimate) == (0.75, 0)
     with pytest.raises(OloproofError, match="an output was read"):
         decided(having(SaysYes, made), floor(0.5, "added"))
