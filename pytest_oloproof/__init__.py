@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pytest_oloproof.evaluators.base import Evaluator as Evaluator
     from pytest_oloproof.evaluators.citations import Citations as Citations
     from pytest_oloproof.evaluators.numeric import Numeric as Numeric
+    from pytest_oloproof.evaluators.preference import Preference as Preference
     from pytest_oloproof.evaluators.ranking import HitRate as HitRate
     from pytest_oloproof.evaluators.ranking import Mrr as Mrr
     from pytest_oloproof.evaluators.ranking import Ndcg as Ndcg
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from pytest_oloproof.gate.metrics.base import MeanMetric as MeanMetric
     from pytest_oloproof.gate.metrics.base import Metric as Metric
     from pytest_oloproof.gate.metrics.base import MetricFamily as MetricFamily
+    from pytest_oloproof.gate.metrics.base import Plot as Plot
     from pytest_oloproof.gate.metrics.base import RateMetric as RateMetric
     from pytest_oloproof.gate.metrics.base import ReportTable as ReportTable
     from pytest_oloproof.gate.metrics.base import SetMetric as SetMetric
@@ -64,6 +66,8 @@ _HOMES = {
     "Mrr": "evaluators.ranking",
     "Ndcg": "evaluators.ranking",
     "Numeric": "evaluators.numeric",
+    "Plot": "gate.metrics.base",
+    "Preference": "evaluators.preference",
     "RateMetric": "gate.metrics.base",
     "Recall": "evaluators.ranking",
     "Regex": "evaluators.text",

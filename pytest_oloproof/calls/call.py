@@ -193,8 +193,8 @@ class Call:
         self.all_replayed = recorded.all_replayed
         if self._options.limiter and recorded.all_replayed:
             self._options.limiter.give_back()
-        unanswered = self.exception and recorded.trace and recorded.trace[-1].error
-        self.is_outage = isinstance(self.exception, TransientFailure) or bool(unanswered)
+        unanswered = self.exception is not None and recorded.ended_in_outage
+        self.is_outage = unanswered or isinstance(self.exception, TransientFailure)
         self._keep_and_end(execution)
 
     def _conclude(self, execution: Execution) -> None:

@@ -17,11 +17,16 @@ from pytest_oloproof.providers.usage import usage_in
 from pytest_oloproof.reuse.cache import LOCK, Cache
 from pytest_oloproof.reuse.clients.patching import ClientHooks
 from pytest_oloproof.reuse.clock import ReplayClock
-from pytest_oloproof.reuse.exchange import Exchange, Halt, Mode, Traffic, is_listed, watcher
+from pytest_oloproof.reuse.exchange import STRAYS, Exchange, Halt, Mode, Traffic, is_listed, watcher
 from pytest_oloproof.reuse.options import ReplayOptions
 from pytest_oloproof.reuse.replies import FORMAT, Request
 
 _DEFAULT_REPLAY = ReplayOptions()
+_STRAYS_NOTE = (
+    "Some model requests came from a thread that belongs to no case, so the cases that were running "
+    "have no trace or usage. Start it with `contextvars.copy_context().run`, or use a "
+    "ThreadPoolExecutor."
+)
 
 
 class Terms(NamedTuple):
@@ -40,6 +45,7 @@ class Recorded(NamedTuple):
     stopped: str | None = None  # why the run must stop; the call's output does not count
     error: str | None = None  # why the call failed, whatever it returned
     all_replayed: bool = False
+    ended_in_outage: bool = False  # its last request got no answer, through no fault of the model
 
 
 _NOTHING = Recorded()
@@ -53,6 +59,7 @@ class Recorder:
         self.hooks = ClientHooks()
         self.process = os.getpid()
         self.unlisted_hosts: set[str] = set()
+        self.saw_strays = False
 
     def start(self) -> None:
         self.hooks.install()
@@ -61,7 +68,7 @@ class Recorder:
         self.hooks.remove()
 
     def notes(self) -> list[str]:
-        return [
+        return [_STRAYS_NOTE] * self.saw_strays + [
             f"Requests to {host} are sent in every run. If it always gives the same model, "
             f"`replay: {{hosts: [{host}]}}` replays them."
             for host in sorted(self.unlisted_hosts)
@@ -86,6 +93,7 @@ class Recording:
     # Most calls make no model request, so what only a request needs is made at the first.
     _meter: Meter | None = None
     _traffic: Traffic | None = None
+    _strays_before: int | None = None
     _prepaid = _finished = _runs_on = False
 
     def __init__(
@@ -111,6 +119,7 @@ class Recording:
         The call is counted in advance, since it may pay a model in a way that we cannot see. One
         that has kept replies is not, so that a spent budget does not stop a free run.
         """
+        self._strays_before = STRAYS.count
         if self._counts_as_call and not self._is_likely_free():
             self._terms.account.admit()
             self._prepaid = True
@@ -121,12 +130,15 @@ class Recording:
         if self._traffic:
             self._traffic.start_attempt()
         self._entered = time.monotonic()
+        if self._counts_as_call:
+            STRAYS.running.add(self)
         self._outer = watcher.get()
         watcher.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         watcher.set(self._outer)
+        STRAYS.running.discard(self)
         if error is not None and (halt := _halt_in(error)):
             raise halt.failure from None
 
@@ -149,8 +161,10 @@ class Recording:
         """Close the books, from any thread. What the call's code does later is not the case's."""
         with LOCK:
             self._finished = True
+            STRAYS.running.discard(self)
             if traffic := self._traffic:
                 traffic.finish(timed_out=timed_out)
+            exchanges = traffic.exchanges if traffic else []
             in_output = usage_in(output) if self._counts_as_call else None
             meter = self._get_meter() if in_output else self._meter
             usages = meter.close(in_output) if meter else ()
@@ -158,15 +172,19 @@ class Recording:
                 self._count_call(meter, has_usage=bool(usages))
             if timed_out:  # an agent's thread may go on, and its requests still draw on the budget
                 self._runs_on, self._prepaid, self._meter, self._traffic = True, False, None, None
+        if self._key[-1:] == ("system",) and self._may_have_strays():
+            self._recorder.saw_strays = True
+            exchanges, usages = [], usages if meter and meter.paid_unseen else ()
         if not (traffic and meter):
             return Recorded(usages=usages) if usages else _NOTHING
         failure = traffic.failure
         return Recorded(
-            trace=tuple(filter(None, (exchange.traced for exchange in traffic.exchanges))),
+            trace=tuple(filter(None, (exchange.traced for exchange in exchanges))),
             usages=usages,
             stopped=str(failure) if isinstance(failure, RunStopped) else None,
             error=str(failure) if failure and not isinstance(failure, RunStopped) else None,
             all_replayed=meter.saw_request and not (meter.sent_request or meter.paid_unseen),
+            ended_in_outage=bool(exchanges) and exchanges[-1].is_outage,
         )
 
     def _count_call(self, meter: Meter | None, *, has_usage: bool) -> None:
@@ -184,6 +202,10 @@ class Recording:
         if not has_usage:
             role = self._key[-1]
             account.note_unmetered("the system" if role == "system" else role)
+
+    def _may_have_strays(self) -> bool:
+        """If so, its trace and usage may be partial, which would flatter any limit on them."""
+        return self._strays_before not in (None, STRAYS.count)
 
     def _is_open(self) -> bool:
         """A forked child has a copy of the recording, and must not use the parent's cache."""

@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_oloproof.config.importing import imported
 from pytest_oloproof.config.suite import Suite, locate_errors
 from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.files.document import Location
 from pytest_oloproof.gate.metrics.declared import stored_form
+from pytest_oloproof.gate.metrics.function import FunctionMetric
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.criterion import Criterion
 from pytest_oloproof.model.run import SuiteKey, SuiteRun
@@ -78,6 +80,8 @@ def _metrics(suite: Suite, plan: SuiteRun) -> Iterator[dict[str, Any]]:
         with locate_errors(suite.declaration, *at):
             cls = suite.registry.metrics.require(str(options.pop("type", "")))
             family = suite.declaration.validate(cls, at, options)
+            if isinstance(family, FunctionMetric):  # so that a wrong name is told before any call
+                imported(family.callable, suite.source.parent)
             names = {family.id, *(metric.name for metric in family.metrics(plan))}
             if twice := names & taken:
                 raise ConfigError(f"`{min(twice)}` is already a metric", key="id")

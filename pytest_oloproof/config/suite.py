@@ -82,12 +82,13 @@ class Suite:
         return not (self.options.concurrency and self.options.concurrency.within_groups)
 
     def _load_calibration(self, judge: Evaluator) -> list[CalibrationExample]:
-        path = self.source.parent / (judge.calibration or "")
+        spec = self.declaration.validate(DatasetSpec, ("calibration",), judge.calibration)
+        path = self.source.parent / spec.path
         if judge.score_range:
             problem = f"`{judge.criterion}` gives scores, and `calibration` is for pass or fail"
             raise ConfigError(problem, file=self.source, key="calibration")
         examples = []
-        for example in load_calibration(path):
+        for example in load_calibration(path, spec):
             if judge.field and pick(example.output, judge.field) is ABSENT:
                 if isinstance(example.output, dict):  # a miss here would flatter the judge
                     problem = f"this output has no `{judge.field}`, which the judge reads"

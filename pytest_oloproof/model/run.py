@@ -30,6 +30,11 @@ class Execution(NamedTuple):
     cost_usd: float | None = None
     trace: Trace = ()
 
+    @property
+    def steps(self) -> int | None:
+        """The chat requests that were answered. One that failed and was sent again counts once."""
+        return sum(each.is_chat and not each.error for each in self.trace) or None
+
 
 class Result(NamedTuple):
     """One replicate of one case, judged."""

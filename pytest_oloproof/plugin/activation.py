@@ -14,7 +14,7 @@ import pytest
 from pytest_oloproof.plugin.compat import has_marked_parameters
 from pytest_oloproof.plugin.distribution import GroupScheduling
 from pytest_oloproof.plugin.gc_tuning import gc_paused, skip_final_collections
-from pytest_oloproof.plugin.options import is_asked_for
+from pytest_oloproof.plugin.options import Seen, is_asked_for
 
 if TYPE_CHECKING:
     from pytest_oloproof.plugin.collect import Collection
@@ -29,7 +29,7 @@ class Activation:
         self._config = config
         self._is_xdist_worker = hasattr(config, "workerinput")
         self._groups = GroupScheduling()
-        self._unopened_classes: set[pytest.Class] = set()
+        self._seen = Seen(set(), set())
         # Not properties: pytest 8.3 reads every attribute of a plugin, in search of fixtures.
         self._settings: Settings | None = None
         self._controller: Controller | None = None
@@ -59,7 +59,7 @@ class Activation:
                 from pytest_oloproof.plugin.worker import Worker
 
             settings = self._wake_settings()
-            self._collection = Collection(settings, self._unopened_classes)
+            self._collection = Collection(settings, self._seen)
             deliver = None if self._is_xdist_worker else self._wake_controller().hear_closing
             worker = Worker(settings, self._collection, deliver)
             self._register(collection=self._collection, worker=worker)
@@ -94,15 +94,16 @@ class Activation:
         return outcome
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         node = yield
+        self._seen.modules.add(collector.path)
         if isinstance(node, pytest.Class):
-            self._unopened_classes.add(node)
+            self._seen.unopened_classes.add(node)
         return node
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Class):
-            self._unopened_classes.discard(collector)
+            self._seen.unopened_classes.discard(collector)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -67,10 +67,26 @@ def returning_nothing(body: Callable[..., Any]) -> Callable[..., None]:
     @functools.wraps(body)
     def checked(*arguments: Any, **keywords: Any) -> None:
         __tracebackhide__ = True
-        if (returned := run_sync(body(*arguments, **keywords))) is not None:
-            raise TypeError(f"the test returned {excerpt(returned)}; use `assert`")
+        _refuse_value(run_sync(body(*arguments, **keywords)))
 
     return checked
+
+
+def awaiting_nothing(body: Callable[..., Any]) -> Callable[..., Any]:
+    """The same, for an async body that another plugin will run."""
+
+    @functools.wraps(body)
+    async def checked(*arguments: Any, **keywords: Any) -> None:
+        __tracebackhide__ = True
+        _refuse_value(await body(*arguments, **keywords))
+
+    return checked
+
+
+def _refuse_value(returned: object) -> None:
+    __tracebackhide__ = True
+    if returned is not None:
+        raise TypeError(f"the test returned {excerpt(returned)}; use `assert`")
 
 
 def _is_miss(error: BaseException) -> bool:

@@ -87,9 +87,10 @@ def call_fixtures(graph: FixtureGraph, suite: Suite, named: Iterable[str] = ()) 
         for name, definition in in_force.items()
         if definition.scope == "function" and not (_is_ours(definition) or is_parameter(definition))
     ]
-    of_pytest = {
-        name for name in each_time if in_force[name].func.__module__.startswith("_pytest.")
-    }
+    # pytest runs `setup_function` and `setup_method` through fixtures of its own.
+    own |= {name: [] for name in in_force if name.startswith("_xunit_setup")}
+    builtin = (name for name in each_time if in_force[name].func.__module__.startswith("_pytest."))
+    of_pytest = set(builtin) - own.keys()
     per_case = [name for name in each_time if name not in of_pytest or name == "monkeypatch"]
     asked_for = closure(graph, named)
     return CallFixtures(

@@ -15,6 +15,7 @@ from pytest_oloproof.plugin.compat import FixtureGraph, calls_of, noting_axes, r
 from pytest_oloproof.plugin.fixtures import CASE_RUN, own_copy
 from pytest_oloproof.plugin.gc_tuning import gc_paused
 from pytest_oloproof.plugin.marker import Declared, MarkedTest
+from pytest_oloproof.plugin.options import Seen
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.plugin.suite_file import SuiteFileCollector
 from pytest_oloproof.running.runner import CaseRun, SuiteRunner
@@ -23,8 +24,8 @@ from pytest_oloproof.running.runner import CaseRun, SuiteRunner
 class Collection:
     """Declares the suites that pytest comes across, and ties their cases to items."""
 
-    def __init__(self, settings: Settings, unopened_classes: set[pytest.Class]) -> None:
-        self._settings, self._unopened_classes = settings, unopened_classes
+    def __init__(self, settings: Settings, seen: Seen) -> None:
+        self._settings, self.seen = settings, seen
         self.fixtures: dict[SuiteRunner, CallFixtures] = {}  # of every runner
         # A runner by its test or file and its system, and a case by its item's parent and name.
         self._runners: dict[tuple[str, str | None], SuiteRunner] = {}
@@ -88,7 +89,7 @@ class Collection:
     def complete(self, items: list[pytest.Item]) -> None:
         """Give the items their cases, and see the whole of every suite that any is part of."""
         modules = {runner.suite.source for runner in self.fixtures}
-        for unopened in sorted(self._unopened_classes, key=lambda node: node.nodeid):
+        for unopened in sorted(self.seen.unopened_classes, key=lambda node: node.nodeid):
             if unopened.path in modules:
                 _open(unopened)
         for item in items:

@@ -170,6 +170,10 @@ def test_files(config: pytest.Config) -> Iterator[Path]:
             )
 
 
+def conftest_options(config: pytest.Config, known_before: Sequence[str]) -> set[str]:
+    return set(config._opt2dest.values()).difference(known_before)
+
+
 def load_conftests(config: pytest.Config, path: Path) -> None:
     """Those in the folders above `path`, as collection would. Loaded ones are not loaded again."""
     config.pluginmanager._loadconftestmodules(

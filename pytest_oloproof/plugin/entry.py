@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    early_config.stash[START] = Start.now()
+    early_config.stash[START] = Start.now(early_config.known_args_namespace)
     if not early_config.known_args_namespace.oloproof_policy:
         return (yield)
     from pytest_oloproof.plugin.exit_guard import ExitGuard

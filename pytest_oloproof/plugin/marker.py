@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from pytest_oloproof.config.systems.base import SystemOptions
 from pytest_oloproof.config.systems.function import callable_system
 from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.loading import assign_ids, load_dataset
-from pytest_oloproof.errors import ConfigError
+from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import BodyEvaluator
 from pytest_oloproof.evaluators.source import source_digest
@@ -153,23 +153,31 @@ class MarkedTest:
         return {None: _callable_system(marker.system, metafunc)}
 
 
-def other_declarations(
-    suites: Sequence[Suite], config: pytest.Config
-) -> Iterator[tuple[str, Path]]:
-    """The other test files whose markers name one of these suites, by their text alone."""
+def left_out_parts(
+    suites: Sequence[Suite], imported: Container[Path], config: pytest.Config
+) -> Iterator[str]:
+    """Why some of a suite may be in a test file that was left out or skipped, by text alone."""
     spellings: dict[str, set[str]] = defaultdict(set)
+    marked_elsewhere = set()
     for source, name in {(suite.source, suite.name) for suite in suites}:
+        written = _suites_named_in(source)
         # The name may stand in a constant, which the other file then spells in the same way.
-        constants = {
-            each for each in _SUITE.findall(source.read_text(errors="replace")) if each[0].isalpha()
-        }
-        spellings[name] |= {f"'{name}'", f'"{name}"', *constants}
+        spellings[name] |= {f"'{name}'", f'"{name}"', *(e for e in written if e[0] not in "'\"")}
+        if spellings[name].isdisjoint(written):
+            marked_elsewhere.add(name)
     known = {(suite.name, suite.source) for suite in suites}
     for file in test_files(config):
-        written = set(_SUITE.findall(file.read_text(errors="replace")))
-        for name in sorted(spellings):
-            if written & spellings[name] and (name, file) not in known:
-                yield name, file
+        written = _suites_named_in(file)
+        for name in (name for name in sorted(spellings) if (name, file) not in known):
+            if written & spellings[name]:
+                yield f"The suite {name} goes on in {shown_path(file)}, which did not run."
+            elif name in marked_elsewhere and file not in imported:
+                yield f"The shared marker of {name} may be in {shown_path(file)}, which did not run."
+
+
+def _suites_named_in(file: Path) -> set[str]:
+    text = file.read_text(errors="replace")
+    return set(_SUITE.findall(text)) if "oloproof" in text else set()
 
 
 def _declaration(metafunc: pytest.Metafunc) -> Document:

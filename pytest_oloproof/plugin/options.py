@@ -19,14 +19,22 @@ _DRY_MODES = (
 
 
 class Start(NamedTuple):
-    """The moment before the first conftest.py, and the modules that were loaded by then."""
+    """The moment before the first conftest.py, with the modules and options known by then."""
 
     time_ns: int
     modules: tuple[str, ...]
+    options: tuple[str, ...]
 
     @classmethod
-    def now(cls) -> Start:
-        return cls(time.time_ns(), tuple(sys.modules))
+    def now(cls, options: argparse.Namespace) -> Start:
+        return cls(time.time_ns(), tuple(sys.modules), tuple(vars(options)))
+
+
+class Seen(NamedTuple):
+    """What collection has come across, also before the rest of the plugin woke."""
+
+    modules: set[Path]  # that were imported, and not skipped
+    unopened_classes: set[pytest.Class]  # whose tests pytest has had no reason to list
 
 
 START = pytest.StashKey[Start]()

@@ -2,15 +2,15 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain
 
 import pytest
 
 from pytest_oloproof.config.plan import plan_suites
 from pytest_oloproof.deciding import align_baseline
-from pytest_oloproof.errors import RunStopped, listing, shown_path
+from pytest_oloproof.errors import RunStopped, listing
 from pytest_oloproof.gate.binding import BoundRule, UnknownSuiteError, bind
 from pytest_oloproof.gate.pairing import counterpart, pair
 from pytest_oloproof.gate.policy import slice_of
@@ -20,7 +20,6 @@ from pytest_oloproof.model.run import Run, SuiteKey, SuiteRun
 from pytest_oloproof.model.values import digest, plain
 from pytest_oloproof.plugin.call_fixtures import CallFixtures
 from pytest_oloproof.plugin.fixtures import CASE_RUN
-from pytest_oloproof.plugin.marker import other_declarations
 from pytest_oloproof.plugin.settings import ANY_SUITE, Settings
 from pytest_oloproof.running.caching import Freshness, SystemCaching
 from pytest_oloproof.running.runner import CaseRun, SuiteRunner
@@ -87,7 +86,6 @@ def plan_session(
         runner.prepare(calls, caching, calls_ahead=ahead)
         _check_remote_workers(runner, calls)
         _show_baseline(runner, counterpart(suites[runner.suite.key], whole, settings.baseline))
-    _check_nothing_is_hidden(fixtures, settings, calls)
     plan = SessionPlan(suites, fixtures, ratings, gated)
     if settings.stops_early:
         plan = _with_early_stopping(plan, settings, baseline)
@@ -130,16 +128,6 @@ def _show_baseline(runner: SuiteRunner, baseline: SuiteRun | None) -> None:
             evaluator.use_baseline(dict(outputs))
 
 
-def _check_nothing_is_hidden(
-    runners: Iterable[SuiteRunner], settings: Settings, calls: CallSession
-) -> None:
-    """A suite may span test files, so the files that pytest was not given may hold more of it."""
-    named = [runner.suite for runner in runners if runner.suite.may_span_files]
-    if named and settings.is_narrowed and settings.gating and settings.policy.block_on_partial_run:
-        for name, file in islice(other_declarations(named, settings.config), 1):
-            calls.failure = f"The suite {name} goes on in {shown_path(file)}, which was left out."
-
-
 def _bind_rules(settings: Settings, suites: list[SuiteRun]) -> list[BoundRule]:
     try:
         return bind(settings.policy, suites, settings.registry)
@@ -153,12 +141,16 @@ def _gated_cases(
     rules: list[BoundRule], suites: list[SuiteRun], baseline: Run | None
 ) -> dict[SuiteKey, dict[str, set[str]]]:
     gated: dict[SuiteKey, dict[str, set[str]]] = {}
-    for rule, suite, metric in rules:
+    for bound in rules:
+        rule, suite, metric = bound
+        gated |= {
+            s.key: defaultdict(set) for s in suites if bound.involves(s) and s.key not in gated
+        }
         by_criterion = gated.setdefault(suite.key, defaultdict(set))
         key, value = slice_of(rule.scope or "")
         for body in (each for each in metric.criteria if each.is_test_body):
             ids = {case.id for case in suite.cases if not key or case.slice_value(key) == value}
-            if rule.compares and (theirs := counterpart(suite, suites, baseline)):
+            if rule.needs_baseline and (theirs := counterpart(suite, suites, baseline)):
                 ids &= set(pair(suite, theirs).paired)
             by_criterion[body.name] |= ids
     return gated

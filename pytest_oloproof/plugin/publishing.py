@@ -14,6 +14,7 @@ from pytest_oloproof.gate.verdict import Verdict, worst_exit_code
 from pytest_oloproof.model.rating import identify_answers
 from pytest_oloproof.model.run import Run
 from pytest_oloproof.plugin.exit_status import SessionOutcome
+from pytest_oloproof.plugin.metric_functions import with_function_values
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.report import formats, junit, terminal
 from pytest_oloproof.report.data import json_report, listing_summary
@@ -55,6 +56,7 @@ class Publisher:
                 return self._refuse(problem, status, begun, is_failure=status in _BROKEN)
             code = ended.exit_code if settings.gating or ended.is_ours else 0
             run = replace(run, session_exit_code=code, session_problem=ended.problem)
+            run = with_function_values(run, settings)
             verdict = with_session(
                 verdict_of(
                     settings.project,

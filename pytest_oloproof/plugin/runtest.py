@@ -3,6 +3,7 @@
 import functools
 import inspect
 import time
+import warnings
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -13,10 +14,12 @@ from pytest_oloproof.calls.loop import fixture_loops
 from pytest_oloproof.calls.printing import PrintFilter
 from pytest_oloproof.config.importing import importing_from
 from pytest_oloproof.config.plan import plain_case
+from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import CallFailed, OloproofError
 from pytest_oloproof.model.rating import as_rated, ratings_of
 from pytest_oloproof.model.run import Execution, Result
 from pytest_oloproof.plugin.bodies import (
+    awaiting_nothing,
     detached_body,
     judge_body,
     keeping_what_it_raises,
@@ -209,11 +212,14 @@ class CaseHooks:
             vars(report)["oloproof"] = skip_message(run.runner.suite.key, run.case.id, secrets)
         elif call.excinfo and report.failed and call.when == "call":  # a subtest; the body goes on
             judge_body(run, call.excinfo.value)
-        # pytest shows a test's arguments, asserts and logs, and any may hold an echoed key.
-        if report.failed and secrets.appear_in(text := report.longreprtext):
-            report.longrepr = secrets.hidden(text)
-        report.sections = [(title, secrets.hidden(text)) for title, text in report.sections]
+        _redact(report, secrets)
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        warning, secrets = warning_message.message, self._calls.secrets
+        if isinstance(warning, Warning) and secrets.appear_in(text := str(warning)):
+            warning.args = (secrets.hidden(text),)
 
     def _enter_suite(self, run: CaseRun) -> None:
         if self._in_suite is None:
@@ -257,6 +263,8 @@ class CaseHooks:
         """Let pytest run the body, recording its model requests. Returns what it raised."""
         __tracebackhide__ = True
         runner = run.runner
+        if isinstance(item, pytest.Function) and inspect.iscoroutinefunction(item.obj):
+            item.obj = awaiting_nothing(item.obj)
         try:
             if runner.suite.system or run.execution is not None:
                 with runner.judging(run, runner.body_criterion or "test body"):
@@ -309,6 +317,17 @@ def _sharing_its_loop(
         fixture_loops.append(loop)
         request.addfinalizer(functools.partial(fixture_loops.remove, loop))
     return value
+
+
+def _redact(report: pytest.TestReport, secrets: Secrets) -> None:
+    """pytest shows a test's arguments, asserts, logs and reasons, and any may hold an echoed key."""
+    if isinstance(report.longrepr, tuple):  # where and why it was skipped
+        report.longrepr = tuple(secrets.hidden(report.longrepr))
+    elif report.longrepr and secrets.appear_in(text := report.longreprtext):
+        report.longrepr = secrets.hidden(text)
+    if reason := getattr(report, "wasxfail", None):
+        report.wasxfail = secrets.hidden(reason)
+    report.sections = [(title, secrets.hidden(text)) for title, text in report.sections]
 
 
 def _faults(result: Result) -> str:

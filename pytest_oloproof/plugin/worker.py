@@ -10,11 +10,17 @@ import pytest
 
 from pytest_oloproof.calls.limits import WorkerQuota
 from pytest_oloproof.model.run import SuiteRun
+from pytest_oloproof.model.values import digest, plain
 from pytest_oloproof.plugin.collect import Collection
-from pytest_oloproof.plugin.compat import before_threads_are_joined, owns_the_process
+from pytest_oloproof.plugin.compat import (
+    before_threads_are_joined,
+    conftest_options,
+    owns_the_process,
+)
 from pytest_oloproof.plugin.distribution import announce_groups
 from pytest_oloproof.plugin.fixtures import CASE_RUN
 from pytest_oloproof.plugin.gc_tuning import gc_paused
+from pytest_oloproof.plugin.marker import left_out_parts
 from pytest_oloproof.plugin.messages import Closing
 from pytest_oloproof.plugin.options import START, Start
 from pytest_oloproof.plugin.planning import SessionPlan, plan_session
@@ -36,13 +42,14 @@ class Worker:
         self._settings, self._collection, self._deliver = settings, collection, deliver
         self._plan = SessionPlan()
         self._interrupted = False
-        start = settings.config.stash.get(START, None) or Start.now()
+        start = settings.config.stash.get(START, None) or Start.now(settings.option)
         self._calls = CallSession(
             project=settings.project,
             key=settings.worker["testrunuid"] if settings.worker else os.urandom(8).hex(),
             quota=_quota(settings),
             started_ns=start.time_ns,
             preloaded=start.modules,
+            project_options=_project_options(settings, start),
             resume_key=settings.resume_key,
             resuming=settings.resuming,
             secrets=settings.secrets,
@@ -60,6 +67,11 @@ class Worker:
         if not settings.error and not (settings.gating and is_broken):
             with settings.keeping_error(), gc_paused():
                 self._plan = plan_session(items, fixtures, settings, self._calls)
+        named = [runner.suite for runner in fixtures if runner.suite.may_span_files]
+        if named and settings.gating and settings.policy.block_on_partial_run:
+            gated = [suite for suite in named if suite.key in self._plan.gated]
+            parts = left_out_parts(gated, self._collection.seen.modules, settings.config)
+            self._calls.failure = next(parts, None)
         if settings.error or (settings.gating and is_broken):
             items.clear()  # xdist would go on, and pay for a run that cannot count
         elif fixtures:
@@ -109,6 +121,14 @@ class Worker:
         early_stop = self._plan.early_stop
         stopped_after = early_stop.stopped_after.get(suite.key) if early_stop else None
         return replace(suite, identity=identity, stopped_after=stopped_after)
+
+
+def _project_options(settings: Settings, start: Start) -> dict[str, str]:
+    """Digests of the options that the project's conftests add, such as one that picks a model."""
+    return {
+        f"option {name}": digest(plain(settings.config.getoption(name, None)))
+        for name in ("override_ini", *conftest_options(settings.config, start.options))
+    }
 
 
 def _quota(settings: Settings) -> WorkerQuota:

@@ -21,9 +21,9 @@ from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import CallFailed, OloproofError, RunStopped, TransientFailure
 from pytest_oloproof.model.trace import ModelRequest
 from pytest_oloproof.model.values import as_text, compact, plain
-from pytest_oloproof.providers.apis import ApiReply, ApiRequest, read_reply
+from pytest_oloproof.providers.apis import ApiReply, ApiRequest, identify, read_reply
 from pytest_oloproof.reuse.cache import LOCK, POLL_S, Cache, Claim
-from pytest_oloproof.reuse.clock import ReplayClock
+from pytest_oloproof.reuse.clock import ReplayClock, would_notice
 from pytest_oloproof.reuse.replies import Ending, Headers, Reply, Request, is_raised
 
 # "refresh" sends again and replaces what is kept; "resend" sends again and replaces nothing.
@@ -67,7 +67,23 @@ class Payer(Protocol):
     def add_request(self, request: ModelRequest) -> None: ...
 
 
-watcher: ContextVar[Watcher | None] = ContextVar("oloproof_watcher", default=None)
+class _Strays:
+    """Counts the model requests that belong to no call, but are made while some call runs."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.running: set[object] = set()  # the calls
+
+    def __bool__(self) -> bool:
+        """False between calls, so that the hooks leave ordinary tests alone."""
+        return bool(self.running)
+
+    def open_exchange(self, request: Request) -> None:
+        self.count += identify("POST", request.url, request.body) is not None
+
+
+STRAYS = _Strays()
+watcher: ContextVar[Watcher] = ContextVar("oloproof_watcher", default=STRAYS)
 
 
 @dataclass(kw_only=True)
@@ -130,6 +146,7 @@ class Exchange:
         self.kept: Reply | None = None
         self.reply = Reply(timeouts=request.timeouts, call_timeout_s=traffic.timeout_s)
         self.traced: ModelRequest | None = None
+        self.is_outage = False  # it was sent, and what came back was not the model's doing
         self.is_busy = True  # False while the user's code holds an open reply and is not reading
         self._traffic, self._request, self._api = traffic, request, api
         self._clock = traffic.clock
@@ -290,6 +307,9 @@ class Exchange:
         if kept.ending is Ending.CANCELLED and kept.status is None:
             yield from self._await_cancellation(kept)
             self.kept = None
+        elif would_notice(left := self._began + kept.seconds - time.monotonic()):
+            yield left
+            self._clock.rewind_to(time.monotonic())
 
     def _await_cancellation(self, kept: Reply) -> Iterator[float]:
         """If the unseen limit still stands, it cancels this wait as it did the request."""
@@ -343,9 +363,10 @@ class Exchange:
         if answer.quota_spent:
             traffic.fail(RunStopped(f"The server's quota is spent. {answer.error}"))
         self._trace(reply, answer)
+        self.is_outage = not _is_worth_keeping(reply, answer)
         if key is None:
             return
-        if not _is_worth_keeping(reply, answer):
+        if self.is_outage:
             traffic.used_keys.discard(key)
             return
         if reply.status in _KEPT_REFUSALS:

@@ -39,6 +39,7 @@ class SystemCaching:
             "version": digest(system.version),
             "timeout_s": digest(system.timeout_s),
             **system.settings,
+            **self.session.project_options,
             **({"user": user.fingerprint(system.call)} if (user := self.suite.user) else {}),
             **{f"fixture {name}": "applies" for name in self.fixtures},
         }
@@ -46,8 +47,11 @@ class SystemCaching:
         return take_fingerprint(system.folder, declared, modules, system.code_paths)
 
     def steady_parts(self) -> dict[str, str]:
-        """The fingerprint, less the files that the system itself writes to."""
-        written = self.fingerprint.changed_since(self.session.started_ns)
+        """The fingerprint, less files that the system writes to and options that may name a shard."""
+        written = {
+            *self.fingerprint.changed_since(self.session.started_ns),
+            *self.session.project_options,
+        }
         return {
             label: part for label, part in self.fingerprint.parts.items() if label not in written
         }

@@ -262,7 +262,8 @@ class SuiteRunner:
 
         def options_of(judge: Evaluator) -> CallOptions:
             timeout_s, hosts = getattr(judge, "timeout_s", 120), judge.replay_hosts()
-            rate = getattr(judge, "requests_per_minute", None)
+            per_minute = getattr(judge, "requests_per_minute", None)
+            rate = per_minute and per_minute / getattr(judge, "requests_per_case", 1)
             return CallOptions(
                 record=partial(self._record, counts_as_call=True, timeout_s=timeout_s, hosts=hosts),
                 halted=scheduler.halted,

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -36,6 +36,7 @@ class CallSession:
     quota: WorkerQuota
     started_ns: int
     preloaded: Collection[str]  # the modules that were imported before pytest began
+    project_options: Mapping[str, str]  # digests, by label
     resume_key: str | None
     resuming: bool
     secrets: Secrets = field(default_factory=lambda: Secrets(()))

@@ -40,8 +40,8 @@ def callable_system(
     """`options` outrank those of `@system`, but the `code_paths` of both count."""
     try:
         own = SystemOptions(**getattr(function, "__dict__", {}).get(OPTIONS_ATTRIBUTE, {}))
-    except ValueError as error:
-        raise ConfigError(f"@system: {' '.join(str(error).splitlines()[1:3])}") from None
+    except ConfigError as error:
+        raise ConfigError(f"@system: {error.key}: {error.problem}") from None
     modules = modules_of(function)
     home = modules[0].parent if modules else folder
     given = options.model_dump(exclude_unset=True, include={*SystemOptions.model_fields})

@@ -1,5 +1,6 @@
 """Outputs that were made elsewhere, as the system."""
 
+import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -7,11 +8,11 @@ from typing import ClassVar
 from pytest_oloproof.calls.system import System
 from pytest_oloproof.config.systems.base import SystemOptions, SystemType, base_system
 from pytest_oloproof.datasets.recorded import load_recorded
-from pytest_oloproof.files.text import read_text
-from pytest_oloproof.model.values import digest
+from pytest_oloproof.datasets.sheet import SheetLayout
+from pytest_oloproof.files.text import read_bytes
 
 
-class Recorded(SystemType):
+class Recorded(SystemType, SheetLayout):
     """A file that holds an output for each case id."""
 
     type: ClassVar[str] = "recorded"
@@ -24,6 +25,6 @@ class Recorded(SystemType):
         path = folder / self.path
         return replace(
             base_system(options, folder, path.stem),
-            recorded=load_recorded(path),
-            settings={"recorded outputs": digest(read_text(path))},
+            recorded=load_recorded(path, self),
+            settings={"recorded outputs": hashlib.sha256(read_bytes(path)).hexdigest()},
         )

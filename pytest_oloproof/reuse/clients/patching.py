@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -9,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from pytest_oloproof.reuse.cache import LOCK
+from pytest_oloproof.reuse.threads import carrying_the_call
 
 
 class Hook(NamedTuple):
@@ -41,6 +43,8 @@ class ClientHooks:
         self._installed: list[tuple[type, str, object, object]] = []
 
     def install(self) -> None:
+        submit = ThreadPoolExecutor.submit
+        self._replace(ThreadPoolExecutor, "submit", submit, carrying_the_call(submit))
         sys.meta_path.insert(0, self)
         self._patch([hook for hook in _HOOKS if sys.modules.get(hook.package)])
 
@@ -82,8 +86,11 @@ class ClientHooks:
                 continue
             wrap = getattr(import_module(f"{__package__}.{hook.module}"), hook.wrapper)
             wrapper = wraps(original)(wrap(original, package))  # type: ignore[arg-type]
-            setattr(owner, hook.method, wrapper)
-            self._installed.append((owner, hook.method, original, wrapper))
+            self._replace(owner, hook.method, original, wrapper)
+
+    def _replace(self, owner: type, method: str, original: object, wrapper: object) -> None:
+        setattr(owner, method, wrapper)
+        self._installed.append((owner, method, original, wrapper))
 
 
 class _NotifyingLoader:
