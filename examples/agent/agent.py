@@ -36,5 +36,6 @@ def answer(request):
         messages.append(message)
         for call in message.tool_calls:
             result = TOOLS[call.function.name](**json.loads(call.function.arguments))
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)})
+            content = json.dumps(result)
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
     raise RuntimeError("the agent did not finish")

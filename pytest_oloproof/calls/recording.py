@@ -23,8 +23,8 @@ from pytest_oloproof.reuse.replies import FORMAT, Request
 
 _DEFAULT_REPLAY = ReplayOptions()
 _STRAYS_NOTE = (
-    "Some model requests came from a thread that belongs to no case, so the cases that were running "
-    "have no trace or usage. Start it with `contextvars.copy_context().run`, or use a "
+    "Some model requests came from a thread that belongs to no case, so the cases that were "
+    "running have no trace or usage. Start it with `contextvars.copy_context().run`, or use a "
     "ThreadPoolExecutor."
 )
 

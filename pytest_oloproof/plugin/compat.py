@@ -171,7 +171,8 @@ def test_files(config: pytest.Config) -> Iterator[Path]:
 
 
 def conftest_options(config: pytest.Config, known_before: Sequence[str]) -> set[str]:
-    return set(config._opt2dest.values()).difference(known_before)
+    names = {**vars(config), **vars(config._parser)}["_opt2dest"]  # it moved in pytest 9
+    return set(names.values()).difference(known_before)
 
 
 def load_conftests(config: pytest.Config, path: Path) -> None:

@@ -172,7 +172,7 @@ def left_out_parts(
             if written & spellings[name]:
                 yield f"The suite {name} goes on in {shown_path(file)}, which did not run."
             elif name in marked_elsewhere and file not in imported:
-                yield f"The shared marker of {name} may be in {shown_path(file)}, which did not run."
+                yield f"The suite {name} may go on in {shown_path(file)}, which did not run."
 
 
 def _suites_named_in(file: Path) -> set[str]:

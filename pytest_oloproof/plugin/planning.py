@@ -141,18 +141,16 @@ def _gated_cases(
     rules: list[BoundRule], suites: list[SuiteRun], baseline: Run | None
 ) -> dict[SuiteKey, dict[str, set[str]]]:
     gated: dict[SuiteKey, dict[str, set[str]]] = {}
-    for bound in rules:
-        rule, suite, metric = bound
-        gated |= {
-            s.key: defaultdict(set) for s in suites if bound.involves(s) and s.key not in gated
-        }
-        by_criterion = gated.setdefault(suite.key, defaultdict(set))
+    for rule, subject, metric in rules:
         key, value = slice_of(rule.scope or "")
-        for body in (each for each in metric.criteria if each.is_test_body):
-            ids = {case.id for case in suite.cases if not key or case.slice_value(key) == value}
-            if rule.needs_baseline and (theirs := counterpart(suite, suites, baseline)):
-                ids &= set(pair(suite, theirs).paired)
-            by_criterion[body.name] |= ids
+        # A suite's other systems are ranked on the same metric, so their misses are evidence too.
+        for suite in (each for each in suites if each.name == subject.name):
+            by_criterion = gated.setdefault(suite.key, defaultdict(set))
+            for body in (each for each in metric.criteria if each.is_test_body):
+                ids = {case.id for case in suite.cases if not key or case.slice_value(key) == value}
+                if rule.needs_baseline and (theirs := counterpart(suite, suites, baseline)):
+                    ids &= set(pair(suite, theirs).paired)
+                by_criterion[body.name] |= ids
     return gated
 
 

@@ -98,7 +98,7 @@ class Publisher:
         return self._files.save(verdict, traces=self._settings.option.oloproof_traces)
 
     def _write_reports(self, verdict: Verdict) -> Verdict:
-        self._files.write_reports(verdict)
+        self._files.write_reports(verdict, traces=self._settings.option.oloproof_traces)
         for path in self._junit_paths if self._settings.gating else ():
             junit.append_rules(path, verdict)
         return verdict

@@ -320,7 +320,7 @@ def _sharing_its_loop(
 
 
 def _redact(report: pytest.TestReport, secrets: Secrets) -> None:
-    """pytest shows a test's arguments, asserts, logs and reasons, and any may hold an echoed key."""
+    """pytest shows a test's arguments, asserts, logs and reasons, and any may hold a key."""
     if isinstance(report.longrepr, tuple):  # where and why it was skipped
         report.longrepr = tuple(secrets.hidden(report.longrepr))
     elif report.longrepr and secrets.appear_in(text := report.longreprtext):

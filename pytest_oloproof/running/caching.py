@@ -47,7 +47,7 @@ class SystemCaching:
         return take_fingerprint(system.folder, declared, modules, system.code_paths)
 
     def steady_parts(self) -> dict[str, str]:
-        """The fingerprint, less files that the system writes to and options that may name a shard."""
+        """The fingerprint, less files that the system writes and options that may name a shard."""
         written = {
             *self.fingerprint.changed_since(self.session.started_ns),
             *self.session.project_options,

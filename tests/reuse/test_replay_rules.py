@@ -12,10 +12,9 @@ from unittest import mock
 import pytest
 from fake_models import Say, serving_models
 from fake_service import json_reply, not_json, reply, slowly, stall
-from pydantic import ValidationError
 from replay_rig import Rig, need, question
 
-from pytest_oloproof.errors import CallFailed
+from pytest_oloproof.errors import CallFailed, ConfigError
 from pytest_oloproof.reuse.clock import ReplayClock
 from pytest_oloproof.reuse.options import ReplayOptions
 from pytest_oloproof.reuse.replies import Reply, Request
@@ -124,7 +123,7 @@ def test_a_host_may_be_listed_with_its_port_or_by_a_judge(rig):
 
 @pytest.mark.parametrize("host", ["http://gateway", "gateway/v1", "*.example.com", ""])
 def test_what_is_not_a_host_is_refused(host):
-    with pytest.raises(ValidationError, match="entry 2 is not a host"):
+    with pytest.raises(ConfigError, match="entry 2 is not a host"):
         ReplayOptions(hosts=["::1", host])
 
 

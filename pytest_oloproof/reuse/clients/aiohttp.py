@@ -45,7 +45,7 @@ def wrap(connect: Callable[..., Any], _: object) -> Callable[..., Any]:
 
 def _open(connector: Any, req: Any, timeout: Any) -> Exchange | None:
     call = watcher.get()
-    if call is None or req.method != "POST" or not isinstance(req.body, aiohttp.BytesPayload):
+    if not call or req.method != "POST" or not isinstance(req.body, aiohttp.BytesPayload):
         return None
     if not (_reaches_the_named_host(connector) and are_sockets_genuine()):
         return None

@@ -61,7 +61,7 @@ def wrap_async(send: Callable[..., Any], core: Any) -> Callable[..., Any]:
 def _open(pool: Any, request: Any, below: object, core: Any) -> Exchange | None:
     call = watcher.get()
     # Any other kind of body is an upload, which can be read only once.
-    if call is None or request.method != b"POST" or type(request.stream).__name__ != "ByteStream":
+    if not call or request.method != b"POST" or type(request.stream).__name__ != "ByteStream":
         return None
     is_real = type(pool._network_backend).__name__ in _REAL_BACKENDS
     if not (is_real and is_genuine(below, core.__name__) and are_sockets_genuine()):

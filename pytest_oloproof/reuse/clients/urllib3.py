@@ -55,7 +55,7 @@ def wrap(send: Callable[..., Any], _: object) -> Callable[..., Any]:
 
 def _open(pool: Any, conn: Any, method: str, url: str, given: dict[str, Any]) -> Exchange | None:
     call, body = watcher.get(), given.get("body")
-    if call is None or method != "POST" or not isinstance(body, bytes | str):
+    if not call or method != "POST" or not isinstance(body, bytes | str):
         return None
     # A cassette swaps the connection's class. Before urllib3 2.2, a reply has no `read1`.
     is_real = is_genuine(getattr(type(conn), "getresponse", None), "urllib3")
