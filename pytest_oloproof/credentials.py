@@ -1,7 +1,7 @@
 """Keeping credentials out of everything that is stored or printed.
 
 A credential is found by its value, when a suite declares it or a variable holds it, or else by
-its shape. docs/credentials.md lists the rules.
+its shape. docs/reference/credentials.md lists the rules.
 """
 
 import json

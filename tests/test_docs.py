@@ -13,7 +13,7 @@ from harness import require
 from pytest_oloproof.gate.policy import Policy
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")]
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/README.md"))
 
 

@@ -1,4 +1,4 @@
-"""The recipes of docs/ci.md: linted, and their scripts run against stand-ins for the two hosts."""
+"""The recipes of docs/how-to/ci.md: linted, and their scripts run against stand-ins for the two hosts."""
 
 import os
 import re
@@ -14,7 +14,7 @@ import pytest
 import yaml
 from harness import require, unavailable
 
-PAGE = (Path(__file__).parents[2] / "docs" / "ci.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/ci.md").read_text(encoding="utf-8")
 GITHUB, GITLAB = re.findall(r"^```yaml\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 NOTHING_BROKE = {"id": "same", "metric": "right", "kind": "observed_regressions", "max_broken": 0}
 GH = """\

@@ -281,7 +281,7 @@ def test_the_win_rate_is_gated_as_a_model_judges_score(workspace, server):
 
 
 @pytest.mark.skipif(
-    "OLOPROOF_TEST_MODEL_URL" not in os.environ, reason="needs a model server: see docs/judges.md"
+    "OLOPROOF_TEST_MODEL_URL" not in os.environ, reason="needs a model server: see docs/reference/judges.md"
 )
 def test_a_real_model_gives_each_kind_of_answer(workspace):
     server = {
