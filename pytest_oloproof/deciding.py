@@ -53,6 +53,17 @@ def with_session(verdict: Verdict) -> Verdict:
     return replace(verdict, session_exit_code=code, session_problem=problem)
 
 
+def with_failed_items(verdict: Verdict) -> Verdict:
+    """Adds only the suites' own failures, such as an assert that no criterion records."""
+    if not (count := verdict.run.failed_items):
+        return verdict
+    problem = (
+        f"pytest failed {count:,} of the suites' own tests, and no rule answered for that. "
+        "Its output for this run says why. Fix them and run pytest again."
+    )
+    return replace(verdict, session_exit_code=1, session_problem=problem)
+
+
 def own_baseline(project: Project, run: Run) -> Run | None:
     name = run.baseline_id
     return (

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_oloproof.cli.output import SECRETS, show, show_json
-from pytest_oloproof.deciding import own_baseline, verdict_as_run, verdict_of
+from pytest_oloproof.deciding import own_baseline, verdict_as_run, verdict_of, with_failed_items
 from pytest_oloproof.errors import ConfigError, shown_path
 from pytest_oloproof.gate.policy import Policy
 from pytest_oloproof.gate.rules import Decision
@@ -100,7 +100,7 @@ def _decide(names: list[str], options: argparse.Namespace) -> Verdict:
         raise ConfigError("there is no release.yaml here; name a policy", key="--policy")
     named = options.baseline
     baseline = project.find_started(named) if named else own_baseline(project, run)
-    verdict = verdict_of(project, run, policy, baseline)
+    verdict = with_failed_items(verdict_of(project, run, policy, baseline))
     if len(names) > 1:
         return replace(verdict, saved_as=UNSAVED)
     return _with_file_name(verdict, names[0])

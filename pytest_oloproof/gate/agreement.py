@@ -17,6 +17,7 @@ class _Pair(NamedTuple):
     good: bool
     agrees: bool
     unit: Unit
+    is_finished: bool = True  # its sample was rated to the end
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,12 @@ def measure_agreement(labels: JudgeLabels, copies: Mapping[Unit, int], policy: P
             verdict = judge_passed(output.result, criterion)
             verdicts.setdefault(output.label.key, verdict)
     pairs = [
-        _Pair(each.good, passed == each.good and not each.is_disputed, each.unit)
+        _Pair(
+            each.good,
+            passed == each.good and not each.is_disputed,
+            each.unit,
+            each.key in labels.finished,
+        )
         for each in labels.all
         if (passed := verdicts.get(each.key)) is not None
     ] + [
@@ -75,7 +81,9 @@ def measure_agreement(labels: JudgeLabels, copies: Mapping[Unit, int], policy: P
 
     good, bad = ([each for each in pairs if each.good is side] for side in (True, False))
     on_good, on_bad = interval(good), interval(bad)
-    lowest = min(on_good.lower or 0, on_bad.lower or 0)
+    # Whoever stops part of the way has chosen the labels, so those can count only against a judge.
+    finished = [[each for each in side if each.is_finished] for side in (good, bad)]
+    lowest = min(each.lower or 0 for each in (on_good, on_bad, *map(interval, finished)))
     return Agreement(
         *suite.key,
         criterion.name,
@@ -86,6 +94,6 @@ def measure_agreement(labels: JudgeLabels, copies: Mapping[Unit, int], policy: P
         rated_bad=len(bad),
         false_passes=sum(not each.agrees for each in bad),
         false_fails=sum(not each.agrees for each in good),
-        validated=bool(good and bad) and lowest >= policy.least_agreement,
+        validated=all(finished) and lowest >= policy.least_agreement,
         sample_size=labels.size,
     )

@@ -99,6 +99,14 @@ class JudgeLabels:
         draw = max(whole, key=lambda d: (self._is_ours(d), d.run_started, d.number), default=None)
         return [labels[key] for key in draw.outputs] if draw else []
 
+    @cached_property
+    def finished(self) -> set[str]:
+        """The keys of the labels whose sample was rated to its end, so that nobody chose them."""
+        labelled = {short_key(each.key) for each in self.all}
+        whole = {key for d in self.draws if labelled >= {*d.outputs} for key in d.outputs}
+        own = {each.key for each in self.sample if each.key} if self.is_complete else set()
+        return own | {r.key for r in self.all if r.draw is None or short_key(r.key) in whole}
+
     def draw(self, size: int, imported: Iterable[str] | None = None) -> list[Output]:
         """One replicate each of `size` cases, or every output if `size` is their number.
 

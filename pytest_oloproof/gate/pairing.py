@@ -47,7 +47,7 @@ def pair(candidate: SuiteRun, baseline: SuiteRun) -> Pairing:
             paired.append(case.id)
         else:
             changed.append(case.id)
-    ran = {result.case_id for result in baseline.results if result.execution.error is None}
+    ran = {result.case_id for result in baseline.results if not result.execution.is_lost}
     unanswered = [name for name in paired if name not in ran]
     return Pairing(*candidate.key, *map(tuple, (paired, added, theirs, changed, unanswered)))
 
@@ -60,7 +60,7 @@ def without_failed_calls(baseline: SuiteRun) -> SuiteRun:
         judgments = {k: j if j.status == "excluded" else lost for k, j in result.judgments.items()}
         return result._replace(judgments=judgments)
 
-    results = (r if r.execution.error is None else as_missing(r) for r in baseline.results)
+    results = (as_missing(r) if r.execution.is_lost else r for r in baseline.results)
     return replace(baseline, results=tuple(results))
 
 
@@ -109,7 +109,7 @@ def require_enough(candidate: SuiteRun, baseline: SuiteRun) -> None:
             (pairing.only_candidate, "are not in it"),
             (edited, "have another input or expected value"),
             (rewritten, "are judged by a test whose code was edited, if only to rename a variable"),
-            (pairing.unanswered, "did not run in it, or their calls failed"),
+            (pairing.unanswered, "did not run in it, or their calls or model requests failed"),
         )
         raise ConfigError(
             f"only {usable:,} of the {total:,} cases of `{pairing.suite}` pair with "

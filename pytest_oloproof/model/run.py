@@ -29,6 +29,12 @@ class Execution(NamedTuple):
     output_tokens: int | None = None
     cost_usd: float | None = None
     trace: Trace = ()
+    hid_outage: bool = False  # it gave an output, though its last model request got no answer
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether it shows nothing of what the system can do, which spoils a baseline."""
+        return self.error is not None or self.hid_outage
 
     @property
     def steps(self) -> int | None:
@@ -158,6 +164,7 @@ class Run:
     # How the rest of the pytest session ended, such as with an ordinary test that failed.
     session_exit_code: int = 0
     session_problem: str | None = None
+    failed_items: int = 0  # the suites' own items that failed pytest, where no rule could answer
 
     def find_case(
         self, name: str, suite: str | None = None, system: str | None = None

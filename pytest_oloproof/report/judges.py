@@ -68,6 +68,8 @@ def how_to_validate(decision: Decision, verdict: Verdict) -> str:
     if first.suite.unselected and verdict.policy.block_on_partial_run:
         return "Run every case: a sample to check the judge must be random over the whole suite."
     if found.basis != "judge" or decision.rule.kind.startswith("observed_"):
+        if any(each.lacking for each in judges):
+            return f"Only a finished sample counts. {_ask_for_labels(decision, verdict, judges)}"
         command = _review(decision, verdict, first, _next_size(first))
         names = listing(each.criterion for each in analysis.doubted_judges(decision.rule, found))
         return (

@@ -58,6 +58,14 @@ class Project:
             raise ConfigError(problem, key=reference)
         return self.runs.load(self.runs.resolve(reference, with_results=with_results))
 
+    def find_baseline(self, reference: str, start: Path = Path()) -> Run:
+        """Where `latest` was blocked, its own baseline stands, or a mere retry would pass."""
+        run = self.find(reference, start, with_results=True)
+        is_relative = reference.startswith("latest") and not (start / reference).is_file()
+        if is_relative and run.baseline_id and self.runs.was_blocked(run.id):
+            return self.find(run.baseline_id)
+        return run
+
     def find_started(self, reference: str) -> Run:
         """Like `find`, but a run that failed to start is an error, which says why it failed."""
         run = self.find(reference)

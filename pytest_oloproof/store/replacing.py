@@ -31,7 +31,7 @@ class Losses(NamedTuple):
 
 def _has_failed(result: Result) -> bool:
     statuses = (judgment.status for judgment in result.judgments.values())
-    return result.execution.error is not None or "missing" in statuses
+    return result.execution.is_lost or "missing" in statuses
 
 
 def why_keep(path: Path, run: Run) -> str | None:

@@ -90,6 +90,11 @@ class Runs:
         with self._database.reading() as connection:
             return bool(connection.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone())
 
+    def was_blocked(self, run_id: str) -> bool:
+        return any(
+            each.summary.get("exit_code") for each in self.history() if each.run.id == run_id
+        )
+
     def resolve(self, reference: str, *, with_results: bool = False) -> str:
         """The id that `latest`, `latest~N` or a prefix stands for.
 

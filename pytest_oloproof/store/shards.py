@@ -31,6 +31,7 @@ def merged(named: Sequence[tuple[str, Run]]) -> Run:
         # A case that one shard deselected was another's to run, so no policy may excuse it.
         suites=tuple(replace(suite, unselected=()) for suite in suites.values()),
         spend=Spend.total(shard.spend for shard in shards),
+        failed_items=sum(shard.failed_items for shard in shards),
         notes=tuple(dict.fromkeys(note for shard in shards for note in shard.notes)),
     )
 
