@@ -1,4 +1,4 @@
-"""The recipes of docs/how-to/ci.md: linted, and their scripts run against stand-ins for the two hosts."""
+"""The recipes of docs/how-to/ci.md: linted, and their scripts run against stand-in hosts."""
 
 import os
 import re
