@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from filelock import FileLock
 from harness import require
 
 from pytest_oloproof.gate.policy import Policy
@@ -21,36 +22,53 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def run_step(step, folder):
+    """Runs one command, and returns how many lines of its output were checked."""
+    command, *expected = step.splitlines()
+    done = subprocess.run(
+        command,
+        shell=True,
+        cwd=folder,
+        env=os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    output = done.stdout + done.stderr
+    for line in expected:
+        pattern = ".*".join(map(re.escape, line.split("...")))
+        assert re.search(pattern, output), f"{command}\nlacks: {line}\n{output}"
+    if verdict := re.search(r"Gate: \w+ \(exit (\d)\)", "".join(expected)):
+        assert done.returncode == int(verdict[1]) or " review " in command
+    assert expected or done.returncode == 0, output
+    return len(expected)
+
+
 def follow(page, folder):
-    """Returns how many lines of output were checked."""
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    """Goes down the page. A block that begins with a comment such as `# app.py` is that file."""
     checked = 0
-    for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
-        command, *expected = step.splitlines()
-        done = subprocess.run(
-            command,
-            shell=True,
-            cwd=folder,
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=300,
-        )
-        output = done.stdout + done.stderr
-        for line in expected:
-            pattern = ".*".join(map(re.escape, line.split("...")))
-            assert re.search(pattern, output), f"{command}\nlacks: {line}\n{output}"
-        if verdict := re.search(r"Gate: \w+ \(exit (\d)\)", "".join(expected)):
-            assert done.returncode == int(verdict[1]) or " review " in command
-        assert expected or done.returncode == 0, output
-        checked += len(expected)
+    for block in blocks(page, "(?:console|python|yaml|csv|jsonl)"):
+        if name := re.match(r"# ([\w./]+\.\w+)\n", block):
+            (folder / name[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name[1]).write_text(block[name.end() :])
+        else:
+            steps = re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]
+            checked += sum(run_step(step, folder) for step in steps)
     return checked
+
+
+@pytest.fixture
+def agent_example(tmp_path_factory):
+    """Its stand-in model has a fixed port, so xdist workers take turns."""
+    require("openai")
+    with FileLock(tmp_path_factory.getbasetemp().parent / "agent-example.lock"):
+        yield
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_examples_tutorial(workspace, monkeypatch, request, name):
     if name == "agent":
-        require("openai")
+        request.getfixturevalue("agent_example")
     if name == "banking77":
         monkeypatch.setenv("BANKING77", str(request.getfixturevalue("public_data") / name))
     assert workspace.command("init", "--example", name, "example").code == 0
@@ -59,14 +77,19 @@ def test_an_examples_tutorial(workspace, monkeypatch, request, name):
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "examples" not in page.parts and blocks(page, "console")],
-    ids=lambda page: page.name,
+    ids=lambda page: f"{page.parent.name}/{page.name}",
 )  # fmt: skip
-def test_a_pages_commands(workspace, page):
-    """A block that begins with a comment such as `# app.py` is that file."""
-    for block in blocks(page, "(?:python|yaml|csv)"):
-        if name := re.match(r"# ([\w./]+\.\w+)\n", block):
-            workspace.write(name[1], block[name.end() :])
+def test_a_pages_commands(workspace, request, page):
+    if "--example agent" in page.read_text():
+        request.getfixturevalue("agent_example")
     assert follow(page, workspace.path) > 0
+
+
+@pytest.mark.usefixtures("agent_example")
+def test_the_readme_shows_real_output(workspace):
+    workspace.command("init", "--example", "agent")
+    run_step("pytest-oloproof run\nGate: BLOCK (exit 3)", workspace.path)
+    assert run_step(f"pytest-oloproof run\n{blocks(PAGES[0], 'text')[0]}", workspace.path) > 0
 
 
 def test_every_policy_in_the_docs_is_valid():
