@@ -1,4 +1,4 @@
-"""Arrays in, intervals out. docs/reference/stats-api.md shows the calls and docs/explanation/methods.md the methods."""
+"""Arrays in, intervals out. docs/reference/stats-api.md shows the calls."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The studentized cluster bootstrap of a pass rate. It is approximate: see docs/explanation/methods.md.
+"""The approximate studentized cluster bootstrap of a pass rate: see docs/explanation/methods.md.
 
 Reference: the pairs cluster bootstrap-t of Cameron, Gelbach and Miller, "Bootstrap-based
 improvements for inference with clustered errors" (2008).

@@ -232,7 +232,8 @@ def test_verdicts_are_concurrent_replayed_and_missing_when_unreadable_twice(work
 
 
 @pytest.mark.skipif(
-    "OLOPROOF_TEST_MODEL_URL" not in os.environ, reason="needs a model server: see docs/reference/judges.md"
+    "OLOPROOF_TEST_MODEL_URL" not in os.environ,
+    reason="needs a model server: see docs/reference/judges.md",
 )
 def test_a_real_model_as_system_and_as_judge(workspace):
     url = os.environ["OLOPROOF_TEST_MODEL_URL"].rstrip("/")
