@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, Final
 
@@ -43,7 +43,7 @@ def read_table(
     # The csv module's limit holds for the whole process, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     top = _split_top_rows(text, path)
-    header = fit_columns(top, columns) if columns else choose_header(top, path, names)
+    header = fit_columns(top, path, columns) if columns else choose_header(top, path, names)
     return build_rows(_read_records(text, path, header), path, header), header
 
 
@@ -123,7 +123,7 @@ def _split_top_rows(text: str, path: Path) -> list[Header]:
     return sorted(candidates, key=lambda each: (each.line, -len(each.columns)))
 
 
-def fit_columns(top: Sequence[Header], columns: Sequence[str]) -> Header:
+def fit_columns(top: Sequence[Header], path: Path, columns: Sequence[str]) -> Header:
     """The header of a file whose columns the user names. If the file names them too, that line."""
     keys = [column_key(name) for name in columns]
     for each in top:
@@ -133,7 +133,23 @@ def fit_columns(top: Sequence[Header], columns: Sequence[str]) -> Header:
     widest = max(top, key=lambda each: len(each.columns)).delimiter if top else ","
     delimiter = max(fits, key=fits.__getitem__, default=widest)
     declares_delimiter = any(each.columns[:1] == ("sep=",) for each in top[:1])
-    return Header(tuple(columns), delimiter, int(declares_delimiter))
+    rows = [each for each in top if each.delimiter == delimiter][declares_delimiter:]
+    return Header(tuple(columns), delimiter, _skip_titles(rows, path) or int(declares_delimiter))
+
+
+def _skip_titles(rows: Sequence[Header], path: Path) -> int:
+    """The line after which the cases begin, where rows of one cell stand above all the others."""
+    above = list(takewhile(lambda row: _count_filled(row) <= 1, rows))
+    widths = {_count_filled(row) for row in rows[len(above) :]}
+    if not widths or 1 in widths or not any(map(_count_filled, above)):
+        return 0
+    if any(above[-1].columns):  # it could be a case, and a guess would add or lose one
+        problem = (
+            "this row fills one column, and every row below it fills more. If it is a title, "
+            "leave an empty row under it; if it is a case, move it down"
+        )
+        raise ConfigError(problem, file=path, line=above[-1].line)
+    return above[-1].line
 
 
 def choose_header(top: Sequence[Header], path: Path, names: Sequence[str]) -> Header:

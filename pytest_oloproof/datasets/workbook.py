@@ -57,7 +57,7 @@ def read_workbook(
         problem = f"not an xlsx workbook, or a damaged or encrypted one ({type(error).__name__})"
         raise ConfigError(problem, file=path) from None
     top = [Header(tuple(cells), ",", n) for n, cells in enumerate(lines[:HEADER_WITHIN_ROWS], 1)]
-    header = fit_columns(top, columns) if columns else choose_header(top, place, names)
+    header = fit_columns(top, place, columns) if columns else choose_header(top, place, names)
     _fill_merged(lines, (each for each in merges if each[1] > header.line), place)
     records = (
         (cells + [""] * (len(header.columns) - len(cells)), line, 0, 0)

@@ -19,6 +19,7 @@ from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.labels import load_labels
 from pytest_oloproof.datasets.loading import load_dataset
 from pytest_oloproof.datasets.recorded import load_recorded
+from pytest_oloproof.datasets.sheet import SheetLayout, read_sheet
 from pytest_oloproof.datasets.table import format_cell
 from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.model.values import ABSENT
@@ -147,11 +148,22 @@ def test_a_bad_layout_gets_its_line_and_cause(load, name, text, options, message
         load(name, text, **options)
 
 
-@pytest.mark.parametrize("top", ["", "sep=;\n", "Input;Expected\n"])
+@pytest.mark.parametrize("top", ["", "sep=;\n", "Input;Expected\n", "Quiz\n\n", "Quiz;\n;\n"])
 def test_with_columns_the_first_row_is_a_case_unless_it_describes_the_file(load, top):
     cases = load("a.csv", f"{top}a;b\nc;d", columns=["input", "expected"])
 
     assert [case.input for case in cases] == ["a", "c"]
+
+
+def test_with_columns_a_lone_cell_on_top_is_never_taken_for_a_case(load, tmp_path):
+    columns = ["input", "expected"]
+    write_workbook(tmp_path / "a.xlsx", S=[["Quiz"], ["a", "b"], ["c", "d"]])
+
+    with pytest.raises(ConfigError, match=r"a\.xlsx\[S\]:1: .* If it is a title"):
+        read_sheet(tmp_path / "a.xlsx", ["input"], SheetLayout(columns=columns))
+    with pytest.raises(ConfigError, match=r"a\.csv:1: .* If it is a title"):
+        load("a.csv", "Quiz,\na,b\nc,d", columns=columns)
+    assert len(load("a.csv", "z,\na,b\nc,", columns=columns)) == 3
 
 
 def test_a_header_with_two_known_names_may_stand_under_a_wide_title(load):
