@@ -15,15 +15,19 @@ from pytest_oloproof.model.judgment import Judgment
 from pytest_oloproof.model.values import ABSENT, as_text, excerpt, plain
 
 _NUMBER = r"""
-    (?: (?<![A-Za-z0-9)%-]) [-\u2212] (?:\\?[$€£¥])? )?  # no sign in 16-3, 10%-20% or A-7
-    (?: (?: [0-9]{1,3} (?: (?:,|\{,\}) [0-9]{3} )+ (?![0-9]) | [0-9]+ ) (?: \.[0-9]+ )?
+    (?: (?<![A-Za-z0-9)%-]) [-\u2212\u2013] (?:\\?[$€£¥])? )?  # no sign in 16-3, 10%-20% or A-7
+    (?: (?: [0-9]{1,3} (?: (?:[,\u00a0\u2009\u202f]|\{,\}|\\,) [0-9]{3} )+ (?![0-9]) | [0-9]+ )
+        (?: \.[0-9]+ )?
       | (?<![A-Za-z0-9.]) \.[0-9]+ )
     (?: [eE][-+]?[0-9]{1,3} (?![A-Za-z0-9]) )?
 """
 _NUMBERS = re.compile(_NUMBER, re.VERBOSE)
 # The first choice passes over names such as CO2, and the last group takes in a fraction or a date.
-_QUANTITIES = re.compile(rf"[A-Za-z][0-9][0-9.]* | ({_NUMBER}) ((?:/[0-9]+)*)", re.VERBOSE)
-_DECORATION = str.maketrans("\u2212", "-", "$€£¥\\{,}")
+_QUANTITIES = re.compile(
+    rf"[A-Za-z][0-9][0-9.]* | ({_NUMBER}) ((?:/[0-9]+(?:\.[0-9]+)?)*)", re.VERBOSE
+)
+_LATEX_FRACTION = re.compile(r"(-?)\\[dt]?frac\{(-?[0-9.]+)\}\{([0-9.]+)\}")
+_DECORATION = str.maketrans("\u2212\u2013", "--", "$€£¥\\{,}\u00a0\u2009\u202f")
 
 
 class Numeric(BuiltIn):
@@ -72,7 +76,7 @@ def contains_whole(text: str, part: str) -> bool:
 
 
 def _last_number(value: Any) -> Decimal | None:
-    text = as_text(plain(value))
+    text = _LATEX_FRACTION.sub(r" \1\2/\3", as_text(plain(value)))
     if isinstance(value, Cell) and re.fullmatch("-?[0-9]+,[0-9]{1,2}", text):
         text = text.replace(",", ".")  # a spreadsheet's decimal comma
     for last in deque((each for each in _QUANTITIES.finditer(text) if each[1]), maxlen=1):
