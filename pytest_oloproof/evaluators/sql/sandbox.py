@@ -16,7 +16,8 @@ from pytest_oloproof.evaluators.sql.query import (
     Unreachable,
 )
 
-_SLOW_OUTAGE_SECONDS, _RETRY_SECONDS = 1, 60
+# Longer than the query process takes to start, and shorter than the waits for a lock or a server.
+_SLOW_OUTAGE_SECONDS, _RETRY_SECONDS = 4, 60
 
 
 class Sandbox:
