@@ -59,6 +59,10 @@ class Evaluator(StrictModel):
         """
         return read_field(execution.output, self.field)
 
+    def judge_without_call(self, case: Case, value: Any) -> Judgment | None:
+        """A judgment that costs a `paid` evaluator nothing. It is kept out of the budget."""
+        return None
+
     def split_case(self, case: Case) -> list[Case]:
         """The case once for each answer that it accepts. The best of their judgments counts."""
         return [case]

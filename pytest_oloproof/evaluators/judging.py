@@ -31,7 +31,11 @@ def judge(evaluator: Evaluator, case: Case, execution: Execution) -> Judgment:
     """The evaluator's judgment, which is missing if the evaluator raises."""
     try:
         return ask(evaluator, case, execution)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
+        # pytest.fail and pytest.skip raise no Exception, and neither does Ctrl-C.
+        is_outcome = any(cls.__name__ == "OutcomeException" for cls in type(error).__mro__)
+        if not (is_outcome or isinstance(error, Exception | SystemExit)):
+            raise
         return _raised(error)
 
 
@@ -72,9 +76,9 @@ def _read(evaluator: Evaluator, case: Case, execution: Execution) -> Any:
         return _EXCLUDED
     if execution.error is not None:
         return without_output(evaluator.on_execution_error, evaluator.score_range)
-    if isinstance(value := evaluator.read_value(execution), Judgment):
-        return validate_judgment(value, evaluator.score_range)
-    return value
+    value = evaluator.read_value(execution)
+    settled = value if isinstance(value, Judgment) else evaluator.judge_without_call(case, value)
+    return value if settled is None else validate_judgment(settled, evaluator.score_range)
 
 
 def without_output(on_execution_error: str, score_range: ScoreRange) -> Judgment:

@@ -21,15 +21,23 @@ def from_library(answer: Any, *, is_scored: bool) -> Any:
         return _from_deepeval(answer)
     if packages & {"ragas", "pydantic_evals"} and hasattr(answer, "value"):
         return _from_value(answer.value, answer.reason)
-    if isinstance(answer, Mapping):  # pydantic-evals' named results, among which text is a label
-        values = {name: getattr(each, "value", each) for name, each in answer.items()}
-        parts = [
-            (name, _from_value(value, getattr(answer[name], "reason", None)))
-            for name, value in values.items()
-            if not isinstance(value, str)
-        ]
-        return _join(parts) if parts else answer
-    return answer
+    return _from_mapping(answer) if isinstance(answer, Mapping) else answer
+
+
+def _from_mapping(results: Mapping[str, Any]) -> Any:
+    """pydantic-evals' named results, among which text is a label.
+
+    A user's own dict looks the same, so a true flag in it must not hide an error or a "fail".
+    """
+    values = {name: getattr(each, "value", each) for name, each in results.items()}
+    if error := values.pop("error", None):
+        return Judgment.missing(f"the evaluator reported an error: {excerpt(error)}")
+    parts = [
+        (name, _from_value(value, getattr(results[name], "reason", None)))
+        for name, value in values.items()
+        if not isinstance(value, str) or _VERDICTS.get(value.lower()) is False
+    ]
+    return _join(parts) if parts else results
 
 
 def _from_autoevals(result: Any, is_scored: bool) -> Judgment:
@@ -56,7 +64,7 @@ def _from_deepeval(result: Any) -> Judgment:
 
 
 def _from_value(value: Any, reason: str | None) -> Judgment:
-    value = _VERDICTS.get(value, value) if isinstance(value, str) else plain(value)
+    value = _VERDICTS.get(value.lower(), value) if isinstance(value, str) else plain(value)
     if isinstance(value, bool):
         return Judgment(value, reason or "")
     if isinstance(value, int | float):

@@ -56,18 +56,21 @@ class Preference(ModelJudge):
     def read_value(self, execution: Execution) -> Any:
         return super().read_value(execution) if self._baseline else Judgment.missing(_NO_BASELINE)
 
-    def judge(self, case: Case, value: Any) -> Answer:
+    def judge_without_call(self, case: Case, value: Any) -> Judgment | None:
         if isinstance(rival := self._read_baseline(case), Judgment):
             return rival
-        details = {"baseline_output": rival, "compared_with": digest(rival)}
-        if digest(value) == details["compared_with"]:
-            return Judgment(score=0.5, explanation="the two outputs are the same", details=details)
+        if digest(value) != digest(rival):
+            return None
+        return Judgment(None, "the two outputs are the same", 0.5, details=_describe(rival))
+
+    def judge(self, case: Case, value: Any) -> Answer:
+        rival = self._read_baseline(case)
         ahead, behind = self._compare(case, value, rival), self._compare(case, rival, value)
         assert ahead.score is not None and behind.score is not None  # noqa: PT018
         return Judgment(
             score=ahead.score if ahead.score == 1 - behind.score else 0.5,
             explanation=f"Shown first: {ahead.explanation}\nShown second: {behind.explanation}",
-            details=details | {"position_bias": ahead.score + behind.score - 1},
+            details=_describe(rival) | {"position_bias": ahead.score + behind.score - 1},
         )
 
     def _default_rubric(self) -> str:
@@ -87,6 +90,10 @@ class Preference(ModelJudge):
         schema = {"type": "string", "enum": list(_SCORES_OF_FIRST)}
         prompt = Prompt(_INSTRUCTIONS.format(rubric=self._rubric), "winner", schema)
         return self._ask(prompt, case, {"first": first, "second": second}, _read_winner)
+
+
+def _describe(rival: Any) -> dict[str, Any]:
+    return {"baseline_output": rival, "compared_with": digest(rival)}
 
 
 def _read_winner(reading: Reading) -> Judgment | None:

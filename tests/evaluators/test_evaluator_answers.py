@@ -41,6 +41,35 @@ def test_a_failed_assert_is_a_miss_unless_it_is_a_librarys_own():
     assert guarded(lambda: library["score"](), None).status == "missing"
 
 
+@pytest.mark.parametrize(
+    ("results", "passed"),
+    [
+        ({"error": True}, None),
+        ({"ok": True, "error": "timed out"}, None),
+        ({"ok": True, "error": None}, True),
+        ({"verdict": "FAIL", "parsed": True}, False),
+        ({"tone": "dry", "parsed": True}, True),
+    ],
+)
+def test_a_true_flag_hides_no_error_and_no_failed_verdict(results, passed):
+    assert guarded(lambda: results, None).passed is passed
+
+
+@pytest.mark.parametrize("outcome", ["fail", "skip"])
+def test_a_callable_that_raises_one_of_pytests_outcomes_loses_only_its_case(workspace, outcome):
+    check = f"import pytest\ndef right(output): return output or pytest.{outcome}('no')"
+    workspace.write("checks.py", check)
+    cases = [{"id": name, "input": name} for name in "ab"]
+    outputs = [{"id": "a", "output": False}, {"id": "b", "output": True}]
+    evaluators = [{"type": "callable", "callable": "checks:right"}]
+    workspace.recorded(outputs, cases, evaluators=evaluators)
+    workspace.policy(floor(0.5))
+
+    run = workspace.gate()
+
+    assert (run.code, run.metric()["missing"], run.metric()["estimate"]) == (3, 1, 1)
+
+
 def test_usage_that_was_not_measured_is_missing():
     usage = CallUsage(Execution(input_tokens=3, output_tokens=4))
     assert guarded(lambda: usage.tokens == 7, None).passed

@@ -278,10 +278,12 @@ def test_the_win_rate_is_gated_as_a_model_judges_score(workspace, server):
     assert second.metric("preference")["estimate"] == 2.5 / 4
     assert "evaluator_not_validated" in next(iter(second.decisions.values()))
     assert (first.code, second.code, len(server.take())) == (3, 3, 6)
+    assert "Spent: 6 calls" in second.text  # the unchanged output cost nothing
 
 
 @pytest.mark.skipif(
-    "OLOPROOF_TEST_MODEL_URL" not in os.environ, reason="needs a model server: see docs/reference/judges.md"
+    "OLOPROOF_TEST_MODEL_URL" not in os.environ,
+    reason="needs a model server: see docs/reference/judges.md",
 )
 def test_a_real_model_gives_each_kind_of_answer(workspace):
     server = {
