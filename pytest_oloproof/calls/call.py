@@ -193,8 +193,10 @@ class Call:
         self.all_replayed = recorded.all_replayed
         if self._options.limiter and recorded.all_replayed:
             self._options.limiter.give_back()
-        unanswered = self.exception is not None and recorded.ended_in_outage
-        self.is_outage = unanswered or isinstance(self.exception, TransientFailure)
+        if recorded.ended_in_outage is None:
+            self.is_outage = isinstance(self.exception, TransientFailure)
+        else:  # a timeout or a refusal is no outage, whatever the system raises after it
+            self.is_outage = recorded.ended_in_outage and self.exception is not None
         self._keep_and_end(execution)
 
     def _conclude(self, execution: Execution) -> None:

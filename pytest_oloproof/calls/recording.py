@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -17,9 +18,12 @@ from pytest_oloproof.providers.usage import usage_in
 from pytest_oloproof.reuse.cache import LOCK, Cache
 from pytest_oloproof.reuse.clients.patching import ClientHooks
 from pytest_oloproof.reuse.clock import ReplayClock
-from pytest_oloproof.reuse.exchange import STRAYS, Exchange, Halt, Mode, Traffic, is_listed, watcher
+from pytest_oloproof.reuse.exchange import Exchange, Halt, Mode, Traffic, is_listed, watcher
 from pytest_oloproof.reuse.options import ReplayOptions
 from pytest_oloproof.reuse.replies import FORMAT, Request
+from pytest_oloproof.reuse.threads import STRAYS, current_call, running
+
+Asker = tuple[Any, ...]  # a suite and a role
 
 _DEFAULT_REPLAY = ReplayOptions()
 _STRAYS_NOTE = (
@@ -45,7 +49,7 @@ class Recorded(NamedTuple):
     stopped: str | None = None  # why the run must stop; the call's output does not count
     error: str | None = None  # why the call failed, whatever it returned
     all_replayed: bool = False
-    ended_in_outage: bool = False  # its last request got no answer, through no fault of the model
+    ended_in_outage: bool | None = None  # None unless its last request failed
 
 
 _NOTHING = Recorded()
@@ -54,12 +58,16 @@ _NOTHING = Recorded()
 class Recorder:
     """Hooks this process's HTTP clients, and makes a recording for each call."""
 
-    def __init__(self, cache: Cache, secrets: Secrets) -> None:
+    def __init__(self, cache: Cache, secrets: Secrets, run_key: str = "") -> None:
+        """`run_key` is the same for all workers of one run."""
         self.cache, self.secrets = cache, secrets
         self.hooks = ClientHooks()
         self.process = os.getpid()
         self.unlisted_hosts: set[str] = set()
         self.saw_strays = False
+        self._run_key = run_key or os.urandom(8).hex()
+        self._series: dict[Asker, str] = {}
+        self._crashes: dict[Asker, str] = {}
 
     def start(self) -> None:
         self.hooks.install()
@@ -68,11 +76,35 @@ class Recorder:
         self.hooks.remove()
 
     def notes(self) -> list[str]:
-        return [_STRAYS_NOTE] * self.saw_strays + [
+        crashes = [
+            f"Requests of {suite} failed inside their own client, with {error}. A replay would "
+            "hide that, so the next run sends them all again."
+            for (suite, _), error in self._crashes.items()
+        ]
+        hosts = [
             f"Requests to {host} are sent in every run. If it always gives the same model, "
             f"`replay: {{hosts: [{host}]}}` replays them."
             for host in sorted(self.unlisted_hosts)
         ]
+        return [_STRAYS_NOTE] * self.saw_strays + crashes + hosts
+
+    def series_of(self, asker: Asker) -> str:
+        """Part of the key of each of its replies. It stays the same throughout a run."""
+        if asker not in self._series:
+            old, _, new = (self.cache.get(f"series:{digest(*asker)}") or "").partition(" ")
+            self._series[asker] = old if new == digest(self._run_key) else new
+        return self._series[asker]
+
+    def end_series(self, asker: Asker, error: str) -> None:
+        """Leave later runs none of its replies, not even those that this run has yet to keep.
+
+        A fault in the client strikes only requests that are sent. If the others were replayed,
+        each rerun would have fewer failures.
+        """
+        if asker not in self._crashes:
+            self._crashes[asker] = error
+            change = f"{self.series_of(asker)} {digest(self._run_key)}"
+            self.cache.put_many({f"series:{digest(*asker)}": change}, replace=True)
 
     def recording(
         self,
@@ -113,6 +145,10 @@ class Recording:
         """The time that the latest attempt's replayed requests first took."""
         return self._traffic.clock.saved_s if self._traffic else 0.0
 
+    @property
+    def has_ended(self) -> bool:
+        return self._finished and not self._runs_on
+
     def begin(self) -> None:
         """Raises RunStopped if the budget allows no further call.
 
@@ -130,15 +166,14 @@ class Recording:
         if self._traffic:
             self._traffic.start_attempt()
         self._entered = time.monotonic()
-        if self._counts_as_call:
-            STRAYS.running.add(self)
+        running[self] = threading.get_ident()
         self._outer = watcher.get()
         watcher.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         watcher.set(self._outer)
-        STRAYS.running.discard(self)
+        running.pop(self, None)
         if error is not None and (halt := _halt_in(error)):
             raise halt.failure from None
 
@@ -150,7 +185,11 @@ class Recording:
             if not self._is_open():
                 return None
             replayable = not self._finished and self._is_replayable(request, api)
-            return Exchange(self._get_traffic(), request, api, replayable=replayable)
+            traffic = self._get_traffic()
+            if replayable and not traffic.prefix:
+                with traffic.stopping_on_error():
+                    traffic.prefix = self._prefix()
+            return Exchange(traffic, request, api, replayable=replayable)
 
     def add_report(self, usage: Usage) -> None:
         if self._is_open():
@@ -161,9 +200,12 @@ class Recording:
         """Close the books, from any thread. What the call's code does later is not the case's."""
         with LOCK:
             self._finished = True
-            STRAYS.running.discard(self)
+            running.pop(self, None)
             if traffic := self._traffic:
                 traffic.finish(timed_out=timed_out)
+                with traffic.stopping_on_error():
+                    for error in traffic.crashes.values():
+                        self._recorder.end_series(self._asker(), error)
             exchanges = traffic.exchanges if traffic else []
             in_output = usage_in(output) if self._counts_as_call else None
             meter = self._get_meter() if in_output else self._meter
@@ -177,14 +219,14 @@ class Recording:
             exchanges, usages = [], usages if meter and meter.paid_unseen else ()
         if not (traffic and meter):
             return Recorded(usages=usages) if usages else _NOTHING
-        failure = traffic.failure
+        failure, last = traffic.failure, exchanges[-1] if exchanges else None
         return Recorded(
             trace=tuple(filter(None, (exchange.traced for exchange in exchanges))),
             usages=usages,
             stopped=str(failure) if isinstance(failure, RunStopped) else None,
             error=str(failure) if failure and not isinstance(failure, RunStopped) else None,
             all_replayed=meter.saw_request and not (meter.sent_request or meter.paid_unseen),
-            ended_in_outage=bool(exchanges) and exchanges[-1].is_outage,
+            ended_in_outage=last.is_outage if last and last.traced and last.traced.error else None,
         )
 
     def _count_call(self, meter: Meter | None, *, has_usage: bool) -> None:
@@ -209,7 +251,7 @@ class Recording:
 
     def _is_open(self) -> bool:
         """A forked child has a copy of the recording, and must not use the parent's cache."""
-        return (self._runs_on or not self._finished) and os.getpid() == self._recorder.process
+        return not self.has_ended and os.getpid() == self._recorder.process
 
     def _is_likely_free(self) -> bool:
         terms = self._terms
@@ -230,8 +272,11 @@ class Recording:
         replay = self._terms.replay
         return replay if isinstance(replay, ReplayOptions) else _DEFAULT_REPLAY
 
+    def _asker(self) -> Asker:
+        return *self._key[:1], *self._key[-1:]
+
     def _prefix(self) -> str:
-        return f"reply:{digest(FORMAT, *self._key)}:"
+        return f"reply:{digest(FORMAT, self._recorder.series_of(self._asker()), *self._key)}:"
 
     def _get_meter(self) -> Meter:
         self._meter = self._meter or Meter(self._terms.account, prepaid=self._prepaid)
@@ -242,7 +287,6 @@ class Recording:
             cache=self._recorder.cache,
             secrets=self._recorder.secrets,
             payer=self._get_meter(),
-            prefix=self._prefix(),
             mode=self._terms.mode,
             days=self._options().days,
             timeout_s=self._timeout_s,
@@ -266,7 +310,7 @@ def report_usage(
     model: str | None = None,
 ) -> None:
     """Add to what the current case has used. Outside a run this does nothing."""
-    if isinstance(recording := watcher.get(), Recording):
+    if isinstance(recording := current_call(), Recording):
         cost = None if cost_usd is None else float(cost_usd)
         if cost is not None and not math.isfinite(cost):
             raise ValueError(f"cost_usd is {cost}, which no budget can count")

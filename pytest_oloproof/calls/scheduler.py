@@ -36,7 +36,8 @@ class Scheduler:
         self._running: dict[Call, float] = {}  # with the time at which each was taken
         self._on_own_thread: Call | None = None
         self._changed = threading.Condition(threading.Lock())
-        self._threads = self._idle = 0
+        self._threads = 0
+        self._idle: set[threading.Thread] = set()
         self._typical_s = 2 * _INSTANT_S  # a moving average, which starts by assuming slow calls
         self._held_up = False
         self._refusal: str | None = None
@@ -77,6 +78,14 @@ class Scheduler:
             self._queue, self._lanes, self._lane_of = deque(), {}, {}
         for call in waiting:
             call.stop(reason)
+
+    def end_idle_threads(self) -> None:
+        """Call this with nothing queued. A later test may check that no thread is left over."""
+        with self._changed:
+            idle = [*self._idle]
+            self._changed.notify_all()
+        for thread in idle:
+            thread.join(_IDLE_S)
 
     def halt(self, reason: str) -> None:
         """Start nothing more, not even a retry. What is running may still finish."""
@@ -145,7 +154,7 @@ class Scheduler:
 
     def _add_thread(self) -> None:
         """Start one thread if need be. That thread starts the next."""
-        if self._threads < self._threads_wanted and len(self._queue) > self._idle:
+        if self._threads < self._threads_wanted and len(self._queue) > len(self._idle):
             self._threads += 1
             threading.Thread(target=self._serve, name="oloproof-call", daemon=True).start()
 
@@ -165,9 +174,9 @@ class Scheduler:
                 self._typical_s += (seconds - self._typical_s) / 16
                 self._advance_lane(finished)
             if not self._queue and not self._refusal:
-                self._idle += 1
+                self._idle.add(threading.current_thread())
                 self._changed.wait(_IDLE_S)
-                self._idle -= 1
+                self._idle.remove(threading.current_thread())
             if not self._queue or self._threads > self._threads_wanted:
                 self._threads -= 1
                 self._changed.notify()

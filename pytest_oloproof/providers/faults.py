@@ -18,6 +18,8 @@ from pytest_oloproof.providers.reading import (
 )
 
 _LONGEST_QUOTE = 2000
+# Other statuses speak of the account, the moment or the deployment.
+_REFUSALS = (400, 413, 422)
 
 # The status that an error would have had outside a 200, by its code or else by its wording.
 _IMPLIED_STATUS = {
@@ -49,6 +51,7 @@ class Fault(NamedTuple):
     rate_limited: bool = False
     quota_spent: bool = False
     retry_after_s: float = 0
+    is_refusal: bool = False  # of this request or its answer, as against an outage or an account
 
 
 def error_in(data: Any) -> Any:
@@ -78,8 +81,12 @@ def read_fault(
     codes = [str(details.get(name)).lower() for name in ("code", "status", "type")]
     if status < 300:
         message = f"HTTP {status} with an error: {excerpt(error, _LONGEST_QUOTE)}"
-        status = _implied_status([*codes, wording]) or (502 if from_model else 400)
+        implied = _implied_status([*codes, wording])
+        # An error that does not say what it is may be the model's doing, so no rerun redraws it.
+        is_refusal = implied in (None, *_REFUSALS)
+        status = implied or (502 if from_model else 400)
     else:
+        is_refusal = status in _REFUSALS and headers.get("x-should-retry") != "true"
         quote = body if len(body) <= _LONGEST_QUOTE else f"{body[:_LONGEST_QUOTE]}…"
         message = f"HTTP {status}: {quote}" if quote else f"HTTP {status}"
     delay_s, advice = _delay_s(headers, details), headers.get("x-should-retry")
@@ -97,7 +104,9 @@ def read_fault(
         return Fault(message, quota_spent=True)
     passing = status in (408, 429) or status >= 500 or (from_model and status in (402, 409))
     transient = advice == "true" or (passing and advice != "false")
-    return Fault(message, transient, rate_limited=status == 429, retry_after_s=delay_s)
+    return Fault(
+        message, transient, rate_limited=status == 429, retry_after_s=delay_s, is_refusal=is_refusal
+    )
 
 
 def _implied_status(clues: list[str]) -> int | None:

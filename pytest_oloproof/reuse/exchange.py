@@ -21,16 +21,17 @@ from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import CallFailed, OloproofError, RunStopped, TransientFailure
 from pytest_oloproof.model.trace import ModelRequest
 from pytest_oloproof.model.values import as_text, compact, plain
-from pytest_oloproof.providers.apis import ApiReply, ApiRequest, identify, read_reply
+from pytest_oloproof.providers.apis import ApiReply, ApiRequest, read_reply
 from pytest_oloproof.reuse.cache import LOCK, POLL_S, Cache, Claim
-from pytest_oloproof.reuse.clock import ReplayClock, would_notice
+from pytest_oloproof.reuse.clock import ReplayClock
 from pytest_oloproof.reuse.replies import Ending, Headers, Reply, Request, is_raised
+from pytest_oloproof.reuse.timers import find_timers
 
 # "refresh" sends again and replaces what is kept; "resend" sends again and replaces nothing.
 Mode = Literal["replay", "refresh", "resend"]
 
-# Refusals of the request itself. Other 4xx speak of the account, the moment or the deployment.
-_KEPT_REFUSALS = (400, 413, 422)
+_NETWORK_PACKAGES = {"httpcore", "httpcore2", "h2", "urllib3", "http", "aiohttp"}
+_NEGLIGIBLE_S = 0.01
 _OVERLAP_WAIT_S = 0.05
 _CANCEL_MARGIN_S = 0.25
 _ERRORS = {
@@ -39,6 +40,7 @@ _ERRORS = {
     Ending.CANCELLED: "The request was cancelled.",
     Ending.WITHHELD: "The reply held a credential.",
     Ending.BROKEN: "The connection failed.",
+    Ending.CRASHED: "The client failed.",
 }
 _REFRESH = "`--oloproof-refresh` asks again."
 
@@ -54,6 +56,9 @@ class Halt(BaseException):
 class Watcher(Protocol):
     """The call that the running code belongs to."""
 
+    @property
+    def has_ended(self) -> bool: ...
+
     def open_exchange(self, request: Request) -> "Exchange | None":
         """None if the request is not for a model, and is simply to be sent."""
 
@@ -67,23 +72,7 @@ class Payer(Protocol):
     def add_request(self, request: ModelRequest) -> None: ...
 
 
-class _Strays:
-    """Counts the model requests that belong to no call, but are made while some call runs."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.running: set[object] = set()  # the calls
-
-    def __bool__(self) -> bool:
-        """False between calls, so that the hooks leave ordinary tests alone."""
-        return bool(self.running)
-
-    def open_exchange(self, request: Request) -> None:
-        self.count += identify("POST", request.url, request.body) is not None
-
-
-STRAYS = _Strays()
-watcher: ContextVar[Watcher] = ContextVar("oloproof_watcher", default=STRAYS)
+watcher: ContextVar[Watcher | None] = ContextVar("oloproof_watcher", default=None)
 
 
 @dataclass(kw_only=True)
@@ -93,16 +82,17 @@ class Traffic:
     cache: Cache
     secrets: Secrets
     payer: Payer
-    prefix: str  # of the call's keys in the cache
     mode: Mode
     days: float
     timeout_s: float | None
     clock: ReplayClock  # of the latest attempt
 
+    prefix: str = ""  # of the call's keys in the cache, once it has a request to replay
     exchanges: list["Exchange"] = field(default_factory=list)  # in the order that they began
     unended: list["Exchange"] = field(default_factory=list)
     used_keys: set[str] = field(default_factory=set)  # answered, or being asked just now
-    unanswered: dict[str, "Exchange"] = field(default_factory=dict)  # by key, kept at the finish
+    cancelled: list["Exchange"] = field(default_factory=list)  # kept once we know by whom
+    crashes: dict[str, str] = field(default_factory=dict)  # errors' names, by unanswered key
     failure: Exception | None = None  # why the user's code is halted
     finished: bool = False
 
@@ -112,13 +102,13 @@ class Traffic:
             self.failure = None
 
     def finish(self, *, timed_out: bool) -> None:
-        """End what is still under way, and keep the timeouts that no retry made up for."""
+        """End what is still under way, and keep the requests that were cancelled."""
         for exchange in list(self.unended):
             is_cut_off = timed_out or exchange.is_busy or exchange.reply.status is None
             exchange.end(Ending.CANCELLED if is_cut_off else Ending.ABANDONED)
         self.finished = True
-        for exchange in self.unanswered.values():
-            if timed_out and exchange.reply.ending is Ending.CANCELLED:
+        for exchange in self.cancelled:
+            if timed_out:
                 exchange.reply.ending = Ending.CALL_TIMEOUT
             with self.stopping_on_error():
                 exchange.keep()
@@ -146,11 +136,13 @@ class Exchange:
         self.kept: Reply | None = None
         self.reply = Reply(timeouts=request.timeouts, call_timeout_s=traffic.timeout_s)
         self.traced: ModelRequest | None = None
-        self.is_outage = False  # it was sent, and what came back was not the model's doing
+        self.is_outage = False  # the service or the network failed, not the model or the client
         self.is_busy = True  # False while the user's code holds an open reply and is not reading
         self._traffic, self._request, self._api = traffic, request, api
         self._clock = traffic.clock
-        self._began = self._clock.now()
+        self._lead = self._clock.saved_s
+        self._began = time.monotonic() + self._lead
+        self._zero: float | None = None  # of `reply.arrivals`; None while a replay skips its time
         self._digest = request.digest() if replayable else b""
         self._key = self._take_key() if replayable else None
         self._claim: Claim | None = None
@@ -162,7 +154,12 @@ class Exchange:
         self._count_overlap()
 
     def prepare(self) -> Iterator[float]:
-        """Decide between replaying and sending. Yields the seconds that the caller must sleep."""
+        """Yields the seconds that the caller must sleep before it replays or sends."""
+        yield from self.decide()
+        yield from self.await_head()
+
+    def decide(self) -> Iterator[float]:
+        """Decide between replaying and sending."""
         traffic = self._traffic
         if self._key and traffic.mode == "replay" and not traffic.failure:
             with traffic.stopping_on_error():
@@ -171,10 +168,26 @@ class Exchange:
             if not (self.kept or traffic.failure or traffic.finished):
                 with traffic.stopping_on_error():
                     traffic.payer.admit_request()
-                    self._sent = True
+                    self._sent, self._zero = True, time.monotonic()
             if traffic.failure or traffic.finished:
                 self.end(Ending.BROKEN)
                 raise Halt(traffic.failure or CallFailed("The call has ended."))
+
+    def await_head(self) -> Iterator[float]:
+        """Let a kept reply take its first time, if a timer in the user's code would notice."""
+        kept = self.kept
+        if not kept or kept.seconds < _NEGLIGIBLE_S or kept.ending is Ending.CALL_TIMEOUT:
+            return
+        timers, now = find_timers(watcher), time.monotonic()
+        skipped = {due: self._clock.skipped_under(due, self._lead) for due in timers.deadlines}
+        owed = [seconds for due, seconds in skipped.items() if due <= now + seconds + kept.seconds]
+        if owed:  # the deadline has been spared the time of earlier replays too
+            moment = self._clock.now()
+            yield max(owed)
+            self._clock.rewind_to(moment)
+        if owed or timers.has_stopwatch:
+            self._zero = time.monotonic()
+            yield from self._await_arrival(kept.arrivals[0])
 
     def replay_head(self, timeout_error: Callable[[], Exception]) -> tuple[int, Headers]:
         """The kept status and headers, or else the failure that came in their place."""
@@ -193,7 +206,10 @@ class Exchange:
 
     def replay_body(self, timeout_error: Callable[[], Exception]) -> Iterator[bytes | float]:
         """The kept pieces, and any seconds to sleep. Raises if the client reads on past a cut."""
-        yield from self.reply.pieces
+        for piece, arrival in zip([*self.reply.pieces, b""], self.reply.arrivals[1:], strict=False):
+            yield from self._await_arrival(arrival)
+            if piece:
+                yield piece
         if self.reply.ending is Ending.CLIENT_TIMEOUT:
             raise timeout_error()
         if self.reply.ending is Ending.CANCELLED:
@@ -220,8 +236,10 @@ class Exchange:
             self.end(Ending.CLIENT_TIMEOUT)
             raise
         except BaseException as error:
-            is_broken = isinstance(error, Exception | KeyboardInterrupt)
-            self.end(Ending.BROKEN if is_broken else Ending.CANCELLED)
+            ending = _ending_after(error)
+            if ending is Ending.CRASHED and self._sent and self._key:
+                self._traffic.crashes[self._key] = type(error).__name__
+            self.end(ending)
             raise
         finally:
             with LOCK:
@@ -230,6 +248,7 @@ class Exchange:
     def receive_head(self, status: int, headers: Headers) -> None:
         with LOCK:
             if self in self._traffic.unended:
+                self._note_arrival()
                 self.reply.status = status
                 self.reply.headers = [(name.lower(), value) for name, value in headers]
 
@@ -239,6 +258,7 @@ class Exchange:
             if not piece:
                 self.end(Ending.COMPLETE)
             elif self in self._traffic.unended:
+                self._note_arrival()
                 self.reply.pieces.append(piece)
 
     def end(self, ending: Ending = Ending.ABANDONED) -> None:
@@ -251,6 +271,7 @@ class Exchange:
             self._stop_waiting()
             try:
                 if self._sent:
+                    self._note_arrival()
                     self.reply.ending = ending
                     self.reply.ended_at_s = self._clock.now() - self._clock.started
                     self._end_sent()
@@ -271,7 +292,7 @@ class Exchange:
             cache.put_many({self._key: text}, replace=True)
 
     def _take_key(self) -> str:
-        """A call that asks the same thing again gets another answer, in every run."""
+        """A call that asks again, after an answer or a timeout, gets the next one in every run."""
         name = hashlib.sha256(self._digest).hexdigest()[:32]
         keys = (f"{self._traffic.prefix}{name}:{number}." for number in count())
         key = next(key for key in keys if key not in self._traffic.used_keys)
@@ -307,9 +328,14 @@ class Exchange:
         if kept.ending is Ending.CANCELLED and kept.status is None:
             yield from self._await_cancellation(kept)
             self.kept = None
-        elif would_notice(left := self._began + kept.seconds - time.monotonic()):
+
+    def _note_arrival(self) -> None:
+        assert self._zero is not None
+        self.reply.arrivals.append(round(time.monotonic() - self._zero, 3))
+
+    def _await_arrival(self, arrival: float) -> Iterator[float]:
+        if self._zero is not None and (left := self._zero + arrival - time.monotonic()) > 0:
             yield left
-            self._clock.rewind_to(time.monotonic())
 
     def _await_cancellation(self, kept: Reply) -> Iterator[float]:
         """If the unseen limit still stands, it cancels this wait as it did the request."""
@@ -330,7 +356,8 @@ class Exchange:
             return None if is_raised(kept.timeouts, timeouts) else kept
         shortest = min(filter(None, timeouts), default=None)
         if shortest and kept.longest_wait_s > shortest and is_raised(timeouts, kept.timeouts):
-            return Reply(ending=Ending.CLIENT_TIMEOUT, seconds=shortest, overlap=kept.overlap)
+            ending, overlap = Ending.CLIENT_TIMEOUT, kept.overlap
+            return Reply(ending=ending, seconds=shortest, arrivals=[shortest], overlap=overlap)
         return kept
 
     def _caller(self) -> str:
@@ -346,9 +373,8 @@ class Exchange:
             self._clock.end_wait(self)
 
     def _end_replayed(self, kept: Reply) -> None:
-        self._clock.skip_to(self._began + kept.seconds)
-        if kept.ending in (Ending.CLIENT_TIMEOUT, Ending.CANCELLED) and self._key:
-            self._traffic.used_keys.discard(self._key)  # so that a retry meets the same end
+        if self._zero is None:
+            self._clock.skip_to(self._began + kept.seconds)
         self._trace(kept, self._read(kept))
 
     def _end_sent(self) -> None:
@@ -363,26 +389,25 @@ class Exchange:
         if answer.quota_spent:
             traffic.fail(RunStopped(f"The server's quota is spent. {answer.error}"))
         self._trace(reply, answer)
-        self.is_outage = not _is_worth_keeping(reply, answer)
+        is_kept = _is_worth_keeping(reply, answer)
+        self.is_outage = not is_kept and reply.ending is not Ending.CRASHED
         if key is None:
             return
-        if self.is_outage:
+        if not is_kept:
             traffic.used_keys.discard(key)
             return
-        if reply.status in _KEPT_REFUSALS:
+        traffic.crashes.pop(key, None)
+        if answer.fault:
             reply.caller = self._caller()  # Gemini refuses a wrong key with a 400
         # A stream may split a credential, which is whole only in the joined message.
         parts = reply.headers, answer.message, b"".join(reply.pieces)
         if traffic.secrets.holds_known(text := as_text(plain(parts))):
             held = (value for value in traffic.secrets.known_values() if value in text)
             self._held_secret = max(held, key=len, default=os.urandom(16).hex())
-        if reply.ending in (Ending.CLIENT_TIMEOUT, Ending.CANCELLED):
-            traffic.used_keys.discard(key)
-            traffic.unanswered[key] = self
-            return
-        if (earlier := traffic.unanswered.pop(key, None)) and earlier._clock is self._clock:
-            reply.seconds += earlier.reply.seconds  # the SDK's own retry was part of the latency
-        self.keep()
+        if reply.ending is Ending.CANCELLED:
+            traffic.cancelled.append(self)
+        else:
+            self.keep()
 
     def _read(self, reply: Reply) -> ApiReply:
         if reply.status is None:
@@ -404,12 +429,21 @@ class Exchange:
         self._traffic.payer.add_request(self.traced)
 
 
+def _ending_after(error: BaseException) -> Ending:
+    if not isinstance(error, Exception):
+        return Ending.BROKEN if isinstance(error, KeyboardInterrupt) else Ending.CANCELLED
+    kind = type(error)
+    is_network = isinstance(error, OSError) or kind.__module__.split(".")[0] in _NETWORK_PACKAGES
+    # A pool that is too small for its callers is the client's own fault.
+    return Ending.BROKEN if is_network and kind.__name__ != "PoolTimeout" else Ending.CRASHED
+
+
 def _is_worth_keeping(reply: Reply, answer: ApiReply) -> bool:
     """What the model did is kept, good or bad. Outages and accounts are not its doing."""
-    if reply.ending is Ending.BROKEN or answer.transient or answer.quota_spent:
+    if reply.ending in (Ending.BROKEN, Ending.CRASHED):
         return False
-    if answer.error:
-        return reply.status in _KEPT_REFUSALS
+    if answer.fault:
+        return answer.fault.is_refusal
     has_said_something = bool(answer.message and (answer.message.text or answer.message.tool_calls))
     return reply.ending is not Ending.COMPLETE or answer.complete or has_said_something
 

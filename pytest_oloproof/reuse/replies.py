@@ -18,7 +18,7 @@ from urllib.parse import parse_qsl
 from pytest_oloproof.credentials import SHORTEST_GUESSED, is_worth_hiding
 from pytest_oloproof.model.values import compact
 
-FORMAT = 1  # of a kept reply. It is part of every key, so a new one leaves old replies unread.
+FORMAT = 2  # of a kept reply. It is part of every key, so a new one leaves old replies unread.
 
 Headers = list[tuple[str, str]]
 Timeouts = list[float | None]  # a client's limits on waiting for a reply, in seconds
@@ -48,10 +48,10 @@ class Request(NamedTuple):
     route: str = ""  # the proxy or Unix socket that stands between the client and the URL
 
     def digest(self) -> bytes:
-        """Covers everything that can change the answer, and no credential."""
+        """Covers everything that can change the answer, and no credential's value."""
         query = [field for field in self._query() if not _is_credential(field[0].lower())]
         headers = sorted(header for header in self.headers if _can_change_the_answer(header[0]))
-        head = compact([self.url.partition("?")[0], query, self.route, headers])
+        head = compact([self.url.partition("?")[0], query, self.route, headers, self._logins()])
         return hashlib.sha256(head.encode() + self.body).digest()
 
     def credentials(self) -> list[str]:
@@ -70,6 +70,14 @@ class Request(NamedTuple):
             if _can_change_the_answer(name) and is_worth_hiding(name, value)
         )
         return [*others, *(each for each in self.credentials() if len(each) >= SHORTEST_GUESSED)]
+
+    def _logins(self) -> list[tuple[str, str]]:
+        """Each credential's name and scheme. Code that stops sending one would be refused."""
+        return sorted(
+            (name, value.partition(" ")[0] if " " in value else "")
+            for name, value in (*self.headers, *self._query())
+            if _is_credential(name.lower()) and value.rpartition(" ")[2] not in ("", "None")
+        )
 
     def _query(self) -> list[tuple[str, str]]:
         query = self.url.partition("?")[2]
@@ -96,6 +104,7 @@ class Ending(StrEnum):
     CANCELLED = auto()  # by a limit that we cannot see, such as `asyncio.wait_for`
     WITHHELD = auto()  # it is sealed with a credential that it repeats
     BROKEN = auto()  # by the network; never kept
+    CRASHED = auto()  # by the client itself, as on a closed event loop; never kept
 
 
 @dataclass(kw_only=True)
@@ -106,6 +115,7 @@ class Reply:
     status: int | None = None  # None until the headers arrive
     headers: Headers = field(default_factory=list)
     pieces: list[bytes] = field(default_factory=list)  # of the body, as they arrived
+    arrivals: list[float] = field(default_factory=list)  # of the head, each piece and the end
     seconds: float = 0
     longest_wait_s: float = 0  # a client's timeout applies to each wait, not to their sum
     ended_at_s: float = 0  # counted from the start of the call
@@ -117,7 +127,7 @@ class Reply:
     def decompress(self) -> None:
         """Make the body plain, and drop the headers that describe one connection or session."""
         if b"".join(self.pieces[:2]).startswith(b"\x1f\x8b"):
-            self.pieces = list(filter(None, map(zlib.decompressobj(31).decompress, self.pieces)))
+            self.pieces = list(map(zlib.decompressobj(31).decompress, self.pieces))
         self.headers = [each for each in self.headers if not _NOT_KEPT.fullmatch(each[0])]
 
     def seal(self, digest: bytes, secret: str | None = None) -> str:

@@ -1,12 +1,41 @@
-"""Model requests on threads that a call starts, which do not inherit its context."""
+"""Which call a request belongs to, also in a thread or a task that lacks the call's context."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from functools import wraps
+from threading import get_ident
 from typing import Any
 
-from pytest_oloproof.reuse.clock import is_timing, timed_from_outside
-from pytest_oloproof.reuse.exchange import STRAYS, watcher
+from pytest_oloproof.providers.apis import identify
+from pytest_oloproof.reuse.exchange import Watcher, watcher
+from pytest_oloproof.reuse.replies import Request
+from pytest_oloproof.reuse.timers import find_timers, timed_by
+
+running: dict[Watcher, int] = {}  # each call with the thread that entered it, the latest last
+
+
+class _Strays:
+    """Counts the model requests that belong to no call, but are made while some call runs."""
+
+    count = 0
+    has_ended = False
+
+    def open_exchange(self, request: Request) -> None:
+        self.count += identify("POST", request.url, request.body) is not None
+
+
+STRAYS = _Strays()
+
+
+def current_call() -> Watcher | None:
+    """The context's call, or else the thread's: anyio runs tests in a task that is older than they.
+
+    It is None between calls, so that the hooks leave ordinary tests alone.
+    """
+    if (call := watcher.get()) and not call.has_ended:
+        return call
+    calls = running.copy()
+    here = (each for each in reversed(calls) if calls[each] == get_ident())
+    return next(here, STRAYS if calls and not call else None)
 
 
 def carrying_the_call(submit: Callable[..., Any]) -> Callable[..., Any]:
@@ -14,19 +43,18 @@ def carrying_the_call(submit: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(submit)
     def wrapper(pool: Any, task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        if (call := watcher.get()) is not STRAYS:
-            task = _with(watcher, call, _with(timed_from_outside, is_timing(), task))
-        return submit(pool, task, *arguments, **keywords)
+        if (call := current_call()) in (None, STRAYS):
+            return submit(pool, task, *arguments, **keywords)
+        timers = find_timers(watcher)
+
+        def run() -> Any:
+            token = watcher.set(call)
+            try:
+                with timed_by(timers):
+                    return task(*arguments, **keywords)
+            finally:
+                watcher.reset(token)
+
+        return submit(pool, run)
 
     return wrapper
-
-
-def _with(variable: ContextVar[Any], value: Any, task: Callable[..., Any]) -> Callable[..., Any]:
-    def run(*arguments: Any, **keywords: Any) -> Any:
-        token = variable.set(value)
-        try:
-            return task(*arguments, **keywords)
-        finally:
-            variable.reset(token)
-
-    return run

@@ -2,12 +2,11 @@
 
 import asyncio
 import json
-import os
 from contextlib import contextmanager
 from importlib import import_module
 from typing import NamedTuple
 
-import pytest
+from harness import require
 
 from pytest_oloproof.calls.recording import Recorded, Recorder, Terms
 from pytest_oloproof.calls.spending import Account, Budget
@@ -21,10 +20,9 @@ LOOPBACK = ReplayOptions(hosts=["127.0.0.1"])
 PRICES = [Price(model="m-1", input_per_mtok=1000, output_per_mtok=2000)]
 
 
-def need(package):
-    if os.environ.get("OLOPROOF_TEST_REQUIRE_ALL"):
-        return import_module(package)
-    return pytest.importorskip(package)
+def imported(package):
+    require(package)
+    return import_module(package)
 
 
 class Done(NamedTuple):
@@ -67,9 +65,9 @@ class Rig:
         self.url = f"{server.url}/v1/chat/completions"
 
     @contextmanager
-    def run(self, replay=LOOPBACK, mode="replay", pricing=PRICES, **budget):
+    def run(self, replay=LOOPBACK, mode="replay", pricing=PRICES, run_key="", **budget):
         cache = Cache(self.folder)
-        recorder = Recorder(cache, Secrets())
+        recorder = Recorder(cache, Secrets(), run_key)
         account = Account(Budget(**budget) if budget else None, pricing)
         recorder.start()
         try:
@@ -116,7 +114,7 @@ def _sync_httpx(package):
     @contextmanager
     def post(url, data, headers, timeout):
         with (
-            need(package).Client(timeout=timeout, verify=False) as client,
+            imported(package).Client(timeout=timeout, verify=False) as client,
             client.stream("POST", url, content=data, headers=headers) as response,
         ):
             yield response.status_code, response.iter_bytes()
@@ -126,7 +124,9 @@ def _sync_httpx(package):
 
 @contextmanager
 def _requests(url, data, headers, timeout):
-    with need("requests").post(url, data, headers=headers, timeout=timeout, stream=True) as reply:
+    with imported("requests").post(
+        url, data, headers=headers, timeout=timeout, stream=True
+    ) as reply:
         yield reply.status_code, reply.iter_content(None)
 
 
@@ -134,7 +134,7 @@ def _requests(url, data, headers, timeout):
 def _urllib3(url, data, headers, timeout):
     options = {"headers": headers, "timeout": timeout, "retries": False, "preload_content": False}
     with (
-        need("urllib3").PoolManager() as pool,
+        imported("urllib3").PoolManager() as pool,
         pool.request("POST", url, body=data, **options) as response,
     ):
         yield response.status, response.stream(decode_content=True)
@@ -165,7 +165,7 @@ def _stepped(steps):
 def _async_httpx(package):
     async def steps(url, data, headers, timeout):
         async with (
-            need(package).AsyncClient(timeout=timeout, verify=False) as client,
+            imported(package).AsyncClient(timeout=timeout, verify=False) as client,
             client.stream("POST", url, content=data, headers=headers) as response,
         ):
             yield response.status_code
@@ -176,7 +176,7 @@ def _async_httpx(package):
 
 
 async def _aiohttp(url, data, headers, timeout):
-    aiohttp = need("aiohttp")
+    aiohttp = imported("aiohttp")
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_read=timeout)) as session,
         session.post(url, data=data, headers=headers) as response,

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from fake_models import Say
 from fake_service import json_reply
-from replay_rig import PRICES, need, question
+from replay_rig import PRICES, imported, question
 
 from pytest_oloproof.calls.recording import report_usage
 from pytest_oloproof.calls.spending import Account, Budget
@@ -74,7 +74,7 @@ def test_an_agent_in_a_loop_is_stopped_in_mid_call(rig, budget):
 
 def test_the_stop_comes_through_a_task_group_and_through_code_that_swallows_it(rig):
     async def ask_in_group():
-        async with need("httpx").AsyncClient() as client, asyncio.TaskGroup() as group:
+        async with imported("httpx").AsyncClient() as client, asyncio.TaskGroup() as group:
             group.create_task(client.post(rig.url, json=question()))
 
     def swallow():

@@ -12,8 +12,10 @@ from unittest import mock
 import pytest
 from fake_models import Say, openai_chat
 from fake_service import cut, cut_midway, json_reply, reply, stall
-from replay_rig import CLIENTS, need, question
+from harness import require
+from replay_rig import CLIENTS, imported, question
 
+from pytest_oloproof.calls.recording import Recorded
 from pytest_oloproof.errors import TransientFailure
 from pytest_oloproof.model.trace import Message
 
@@ -139,13 +141,13 @@ def test_other_traffic_and_code_outside_a_call_are_untouched(rig, client):
     with rig.run() as run:
         assert rig.ask(client=client) == "Paris"
         rig.server.answer = lambda _: {}
-        assert run.call(post_elsewhere)[:3] == (200, None, ((), (), None, None, False))
+        assert run.call(post_elsewhere)[:3] == (200, None, Recorded())
     assert not (rig.folder / ".oloproof").exists()
 
 
 def test_whole_replies_leave_their_connections_fit_for_use(rig):
     """Pools of one connection would block for ever if a reply did not give its own back."""
-    urllib3, httpx, aiohttp = need("urllib3"), need("httpx"), need("aiohttp")
+    urllib3, httpx, aiohttp = imported("urllib3"), imported("httpx"), imported("aiohttp")
     ports = set()
 
     def note_port(handler):
@@ -178,20 +180,20 @@ MOCKED = openai_chat("m-1", Say("mocked"))[0]
 
 
 def with_respx(rig):
-    router = need("respx").mock(assert_all_called=False)
+    router = imported("respx").mock(assert_all_called=False)
     router.post(rig.url).respond(json=MOCKED)
     return router
 
 
 def with_responses(rig):
-    router = need("responses").RequestsMock(assert_all_requests_are_fired=False)
+    router = imported("responses").RequestsMock(assert_all_requests_are_fired=False)
     router.post(rig.url, json=MOCKED)
     return router
 
 
 def with_cassette(client):
     def make(rig):
-        vcr, path = need("vcr"), str(rig.folder / "cassette.yaml")
+        vcr, path = imported("vcr"), str(rig.folder / "cassette.yaml")
         said, rig.server.say = rig.server.say, lambda _: "mocked"
         with vcr.use_cassette(path):
             rig.ask(client=client)
@@ -203,7 +205,7 @@ def with_cassette(client):
 
 def with_patched_core(owner):
     def make(_):
-        core, body = need("httpcore2"), json.dumps(MOCKED).encode()
+        core, body = imported("httpcore2"), json.dumps(MOCKED).encode()
         answer = mock.Mock(side_effect=lambda _: core.Response(200, content=body))
         return mock.patch.object(getattr(core, owner), "handle_request", answer)
 
@@ -251,7 +253,7 @@ def test_a_mock_wins_over_a_kept_reply_and_is_never_kept(rig, client, make_mock,
 
 
 def test_a_mock_transport_wins_over_a_kept_reply(rig):
-    httpx = need("httpx")
+    httpx = imported("httpx")
 
     def ask(transport=None):
         with httpx.Client(transport=transport) as client:
@@ -273,7 +275,7 @@ def test_nothing_is_replayed_or_kept_while_names_are_resolved_by_a_mock(rig, cli
 
 
 def test_clients_are_hooked_when_imported_and_left_as_found(rig):
-    need("httpx"), need("aiohttp")
+    require("httpx", "aiohttp")
     program = f"""
 import sys
 from pathlib import Path

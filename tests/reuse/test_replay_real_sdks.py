@@ -1,13 +1,10 @@
 """Replay through the real SDKs and real pytest runs, in every way of declaring a suite."""
 
 import json
-import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
-import pytest
-from harness import at_most
+from harness import at_most, require
 
 PACKAGES = "openai", "anthropic", "google", "google.genai", "langchain_openai", "litellm"
 INPUTS = [
@@ -40,8 +37,7 @@ TESTS = """
 
 
 def test_only_requests_that_changed_are_sent_again(workspace, server, monkeypatch):
-    if not os.environ.get("OLOPROOF_TEST_REQUIRE_ALL") and not all(map(find_spec, PACKAGES)):
-        pytest.skip("needs the providers' SDKs")
+    require(*PACKAGES)
 
     def name_in(request):
         return re.search(r"\w+-a?sync-(True|False)", json.dumps(request.body))[0]

@@ -1,18 +1,20 @@
 """What is replayed, what is kept, and why no rerun can pick its luck."""
 
 import asyncio
+import gc
 import os
 import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextlib import suppress
+from contextvars import Context, copy_context
 from unittest import mock
 
 import pytest
 from fake_models import Say, serving_models
 from fake_service import json_reply, not_json, reply, slowly, stall
-from replay_rig import Rig, need, question
+from replay_rig import Rig, imported, question
 
 from pytest_oloproof.errors import CallFailed, ConfigError
 from pytest_oloproof.reuse.clock import ReplayClock
@@ -52,6 +54,20 @@ def test_credentials_and_telemetry_are_not_in_the_key(rig, header):
     assert rig.sent() == 1
 
 
+@pytest.mark.parametrize(
+    "headers",
+    [{}, {"x-api-key": KEY}, *({"Authorization": each} for each in ("", KEY, "Bearer None"))],
+    ids=["none", "another header", "empty", "no scheme", "an unset variable"],
+)
+def test_code_that_stops_sending_its_credential_is_refused(rig, headers):
+    right = {"Authorization": f"Bearer {KEY}"}
+    rig.server.say = lambda r: (
+        "Paris" if r.headers.get("authorization") == f"Bearer {KEY}" else reply(401)
+    )
+    assert rig.call(lambda: rig.ask(headers=right)).output == "Paris"
+    assert rig.call(lambda: rig.ask(headers=headers)).output == 401
+
+
 def test_the_query_is_in_the_key_but_for_its_credentials(rig):
     url = rig.url
     for query in (f"version=1&key={KEY}", "version=1&key=other", "version=2&key=other"):
@@ -66,7 +82,7 @@ def test_one_server_never_answers_for_another(rig):
         other.say = lambda _: "Lyon"
         assert answers(Rig(rig.folder, other), 1) == ["Lyon"]
         proxied = {"json": question(), "proxies": {"http": other.url}}
-        through_proxy = rig.call(lambda: need("requests").post(rig.url, **proxied).text)
+        through_proxy = rig.call(lambda: imported("requests").post(rig.url, **proxied).text)
     assert "Lyon" in through_proxy.output
 
 
@@ -83,7 +99,7 @@ def test_each_case_replicate_suite_and_role_has_its_own_replies_in_any_order(rig
 
 def on_threads(*works):
     with ThreadPoolExecutor(len(works)) as pool:
-        return [each.result() for each in [pool.submit(copy_context().run, w) for w in works]]
+        return [each.result() for each in [pool.submit(work) for work in works]]
 
 
 def test_a_call_that_repeats_a_request_gets_as_many_answers(rig):
@@ -94,10 +110,35 @@ def test_a_call_that_repeats_a_request_gets_as_many_answers(rig):
     assert rig.sent() == 5
 
 
-def test_a_request_from_a_thread_that_has_no_case_is_simply_sent(rig):
-    with ThreadPoolExecutor() as pool:
-        assert answers(rig, 2, lambda: pool.submit(rig.ask).result()) == ["Paris"] * 2
-    assert rig.sent() == 2
+def test_a_task_in_a_pool_belongs_to_the_call_that_submits_it(rig):
+    rig.count_up()
+    with ThreadPoolExecutor(1) as pool, rig.run() as run:
+        done = [run.call(lambda: pool.submit(rig.ask).result(), case) for case in "abab"]
+        assert pool.submit(rig.ask).result() == "answer 2"
+    assert [each.output for each in done] == ["answer 0", "answer 1"] * 2
+    assert [len(each.recorded.usages) for each in done] == [1] * 4
+
+
+def test_a_request_from_a_bare_thread_is_sent_and_leaves_no_partial_usage(rig):
+    def ask_here_and_there():
+        (thread := threading.Thread(target=Context().run, args=[rig.ask])).start()
+        thread.join()
+        return rig.ask()
+
+    for sent in (2, 1):
+        with rig.run() as run:
+            done = run.call(ask_here_and_there)
+            assert (done.output, done.recorded[:2], rig.sent()) == ("Paris", ((), ()), sent)
+            assert "a thread that belongs to no case" in run.recorder.notes()[0]
+
+
+@pytest.mark.parametrize("made_in_a_call", [False, True])
+def test_a_context_that_is_older_than_the_call_does_not_hide_its_requests(rig, made_in_a_call):
+    """anyio runs each test in the task that it made for the first fixture."""
+    with rig.run() as run:
+        old = run.call(copy_context, "earlier").output if made_in_a_call else copy_context()
+        done = [run.call(lambda: old.run(rig.ask)) for _ in range(2)]
+    assert ([len(each.recorded.trace) for each in done], rig.sent()) == ([1, 1], 1)
 
 
 def test_an_unlisted_host_is_sent_to_traced_and_named(rig):
@@ -141,6 +182,8 @@ def test_by_default_only_a_providers_own_host_is_replayed(rig, url, body, replay
         with rig.run(replay=True) as run, run.recording() as recording:
             exchange = recording.open_exchange(Request(url, [], body, []))
             list(exchange.prepare())
+            if exchange.kept:
+                break
             exchange.receive_head(200, [])
             exchange.receive(b'{"choices": [{"message": {"content": "Paris"}}]}')
             exchange.receive(b"")
@@ -190,9 +233,12 @@ def test_an_outage_or_a_fault_of_the_account_is_not_kept(rig, fault):
         (Say("Par", ending="length"), 1),
         (Say("Paris", breaks_off=True), 1),
         (Say("Paris", stream_error={"error": {"message": "overloaded"}}), 2),
+        (Say("Paris", stream_error={"error": {"code": "rate_limit_exceeded"}}), 2),
+        (Say("Paris", stream_error={"error": {"type": "invalid_request_error"}}), 1),
+        (Say("Paris", stream_error={"error": {"code": "tool_use_failed"}}), 1),
     ],
 )
-def test_a_truncated_stream_is_kept_unless_an_error_cut_it(rig, said, sent):
+def test_a_truncated_stream_is_kept_unless_an_outage_cut_it(rig, said, sent):
     def read():
         with rig.open(stream=True) as (_, pieces):
             return b"".join(pieces)
@@ -225,7 +271,7 @@ def test_reruns_do_not_improve_a_system_that_fails_on_some_answers(rig):
     assert [successes(), successes(), rig.sent()] == [first, first, 30]
 
 
-def test_a_timeout_that_a_retry_made_up_for_is_kept_as_the_answer_with_both_times(rig):
+def test_an_answer_that_took_a_retry_takes_one_in_every_run(rig):
     def ask_twice():
         try:
             return rig.ask(timeout=0.2)
@@ -235,13 +281,74 @@ def test_a_timeout_that_a_retry_made_up_for_is_kept_as_the_answer_with_both_time
     rig.server.say = lambda request: stall if request.attempt == 1 else "Paris"
     _, second = rig.call(ask_twice), rig.call(ask_twice)
     assert (second.output, rig.sent()) == ("Paris", 2)
-    assert second.recorded.trace[0].latency_ms >= 200
+    assert [each.error for each in second.recorded.trace] == ["The client timed out.", None]
+    assert isinstance(rig.call(lambda: rig.ask(timeout=0.2)).raised, OSError)
+
+
+def test_an_answer_that_followed_a_cancellation_follows_one_in_every_run(rig):
+    async def ask(tries):
+        async with imported("httpx").AsyncClient(verify=False) as client:
+            for _ in range(tries):
+                with suppress(TimeoutError):
+                    return (
+                        await asyncio.wait_for(client.post(rig.url, json=question()), 1)
+                    ).status_code
+        return None
+
+    rig.server.say = lambda request: stall if request.attempt == 1 else "Paris"
+    seen = [rig.call(lambda tries=tries: asyncio.run(ask(tries))).output for tries in (2, 1, 2)]
+    assert (seen, rig.sent()) == ([200, None, 200], 2)
+
+
+def crashing(rig, tries):
+    """One async client under a new event loop each time: every other request that is sent fails."""
+    client = imported("httpx").AsyncClient(verify=False)
+
+    def ask():
+        for _ in range(tries):
+            with suppress(RuntimeError):
+                return asyncio.run(client.post(rig.url, json=question())).status_code
+        return None
+
+    return ask
+
+
+@pytest.mark.filterwarnings(
+    "ignore::pytest.PytestUnraisableExceptionWarning", "ignore::ResourceWarning"
+)
+@pytest.mark.parametrize(("tries", "answered", "sent"), [(1, 3, 3), (2, 6, 0)])
+def test_reruns_do_not_hide_a_client_that_breaks_its_own_requests(rig, tries, answered, sent):
+    for _ in range(3):
+        rig.sent()
+        with rig.run() as run:
+            ask = crashing(rig, tries)
+            done = [run.call(ask, case) for case in range(6)]
+            assert [each.output for each in done].count(200) == answered
+            assert ("with RuntimeError" in str(run.recorder.notes())) == (tries == 1)
+            assert not any(each.recorded.ended_in_outage for each in done)
+    assert sum(not each.recorded.all_replayed and each.output == 200 for each in done) == sent
+    del ask
+    gc.collect()
+
+
+def test_a_crash_drops_what_any_worker_keeps_in_that_run_and_nobody_elses_replies(rig):
+    def ask_all(run_key):
+        with rig.run(run_key=run_key) as run:
+            keys = [("c0", 0, "s", "system"), ("c0", 0, "s", "judge"), ("c0", 0, "t", "system")]
+            return [run.call(rig.ask, *key).recorded.all_replayed for key in keys]
+
+    with rig.run(run_key="first") as run:
+        run.recorder.end_series(("s", "system"), "RuntimeError")
+    ask_all("first")
+    assert [ask_all("second"), ask_all("third")] == [[False, True, True], [True] * 3]
 
 
 def test_a_slow_reply_times_out_once_the_clients_limit_is_lowered(rig):
     rig.server.say = slowly(rig.server.say, 0.2)
     assert rig.call(rig.ask).output == "Paris"
-    assert isinstance(rig.call(lambda: rig.ask(timeout=0.1)).raised, need("requests").ReadTimeout)
+    assert isinstance(
+        rig.call(lambda: rig.ask(timeout=0.1)).raised, imported("requests").ReadTimeout
+    )
     assert (rig.call(rig.ask).output, rig.sent()) == ("Paris", 1)
 
 
@@ -271,7 +378,7 @@ def test_a_calls_timeout_is_kept_until_it_is_raised(rig):
 
 @pytest.mark.parametrize("package", ["httpx2", "aiohttp"])
 def test_a_limit_in_the_users_own_code_cancels_a_rerun_too(rig, package):
-    library = need(package)
+    library = imported(package)
 
     async def ask(limit):
         session = library.ClientSession if package == "aiohttp" else library.AsyncClient

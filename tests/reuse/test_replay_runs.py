@@ -99,3 +99,26 @@ def test_spent_is_partial_when_only_the_judge_has_a_price(workspace, server):
 def test_the_summary_names_a_host_that_could_be_listed(workspace):
     workspace.suite("pp", APP)
     assert workspace.pytest("oloproof.yaml", "-n", "2").prose.count("hosts: [127.0.0.1]") == 1
+
+
+@pytest.mark.parametrize("raised", ["error", "TransientFailure('slow')"])
+def test_a_clients_timeout_is_kept_with_the_cached_outputs(workspace, server, raised):
+    app = APP.replace("json=body", "json=body, timeout=0.5").replace("def answer", "def ask")
+    app += f"""
+    from pytest_oloproof.errors import TransientFailure
+
+    def answer(given):
+        try:
+            return ask(given)
+        except requests.Timeout as error:
+            raise {raised}
+    """
+    workspace.suite("ppp", app)
+    suite = workspace.path / "oloproof.yaml"
+    suite.write_text(suite.read_text().replace("system:\n", "system:\n  cache: true\n"))
+    workspace.policy(at_most(0))
+    server.say = lambda r: stall if r.body["messages"][0]["content"] == "1" else "yes"
+    assert workspace.gate("oloproof.yaml").metric()["missing"] == 1
+    server.say = lambda _: "yes"
+    server.take()
+    assert (workspace.gate("oloproof.yaml").metric()["missing"], server.take()) == (1, [])

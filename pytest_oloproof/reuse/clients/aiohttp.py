@@ -11,8 +11,9 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from pytest_oloproof.reuse.clients.patching import are_sockets_genuine, is_genuine, narrow_encoding
-from pytest_oloproof.reuse.exchange import Exchange, watcher
+from pytest_oloproof.reuse.exchange import Exchange
 from pytest_oloproof.reuse.replies import Request
+from pytest_oloproof.reuse.threads import current_call
 
 _BUFFER_BYTES = 65_536
 _TIMEOUT = getattr(aiohttp, "SocketTimeoutError", aiohttp.ServerTimeoutError)  # new in 3.10
@@ -26,7 +27,7 @@ def wrap(connect: Callable[..., Any], _: object) -> Callable[..., Any]:
         if not (exchange := _open(self, req, timeout)):
             return await connect(self, req, traces, timeout)
         with exchange.waiting():
-            for seconds in exchange.prepare():
+            for seconds in exchange.decide():
                 await asyncio.sleep(seconds)
         if exchange.kept:
             _wrap_start(req, partial(_start_kept, exchange))
@@ -44,7 +45,7 @@ def wrap(connect: Callable[..., Any], _: object) -> Callable[..., Any]:
 
 
 def _open(connector: Any, req: Any, timeout: Any) -> Exchange | None:
-    call = watcher.get()
+    call = current_call()
     if not call or req.method != "POST" or not isinstance(req.body, aiohttp.BytesPayload):
         return None
     if not (_reaches_the_named_host(connector) and are_sockets_genuine()):
@@ -88,6 +89,9 @@ def _wrap_start(req: Any, start: Callable[[Any, Any], Awaitable["_Content"]]) ->
 
 
 async def _start_kept(exchange: Exchange, response: Any, connection: Any) -> "_Content":
+    with exchange.waiting():  # only now, or the wait would count against the limit on connecting
+        for seconds in exchange.await_head():
+            await asyncio.sleep(seconds)
     status, headers = exchange.replay_head(_timeout_error)
     if response._writer:  # an answer that overtook the request would cancel the task that writes it
         await response._writer

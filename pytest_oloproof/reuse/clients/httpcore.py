@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from pytest_oloproof.reuse.clients.patching import are_sockets_genuine, is_genuine, narrow_encoding
-from pytest_oloproof.reuse.exchange import Exchange, watcher
+from pytest_oloproof.reuse.exchange import Exchange
 from pytest_oloproof.reuse.replies import Headers, Request
+from pytest_oloproof.reuse.threads import current_call
 
 _REAL_BACKENDS = ("SyncBackend", "AutoBackend", "AnyIOBackend", "TrioBackend")
 
@@ -59,7 +60,7 @@ def wrap_async(send: Callable[..., Any], core: Any) -> Callable[..., Any]:
 
 
 def _open(pool: Any, request: Any, below: object, core: Any) -> Exchange | None:
-    call = watcher.get()
+    call = current_call()
     # Any other kind of body is an upload, which can be read only once.
     if not call or request.method != b"POST" or type(request.stream).__name__ != "ByteStream":
         return None

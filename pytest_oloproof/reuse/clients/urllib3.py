@@ -11,8 +11,9 @@ from urllib3 import HTTPResponse
 from urllib3.exceptions import ReadTimeoutError
 
 from pytest_oloproof.reuse.clients.patching import are_sockets_genuine, is_genuine, narrow_encoding
-from pytest_oloproof.reuse.exchange import Exchange, watcher
+from pytest_oloproof.reuse.exchange import Exchange
 from pytest_oloproof.reuse.replies import Request
+from pytest_oloproof.reuse.threads import current_call
 
 _PIECE_BYTES = 65_536
 
@@ -54,7 +55,7 @@ def wrap(send: Callable[..., Any], _: object) -> Callable[..., Any]:
 
 
 def _open(pool: Any, conn: Any, method: str, url: str, given: dict[str, Any]) -> Exchange | None:
-    call, body = watcher.get(), given.get("body")
+    call, body = current_call(), given.get("body")
     if not call or method != "POST" or not isinstance(body, bytes | str):
         return None
     # A cassette swaps the connection's class. Before urllib3 2.2, a reply has no `read1`.

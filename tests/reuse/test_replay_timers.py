@@ -1,0 +1,170 @@
+"""A replay takes its first time where the user's code would notice, and only there."""
+
+import asyncio
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from time import perf_counter
+
+import pytest
+from fake_service import slowly
+from replay_rig import CLIENTS, imported, question
+
+SLOW_S = 0.4
+
+
+@pytest.fixture(autouse=True)
+def _slow_model(server):
+    server.say = slowly(server.say, SLOW_S)
+
+
+def is_skipped(done):
+    assert done.recorded.all_replayed
+    return done.saved_s > 0
+
+
+async def ask_async(rig, text="Hi"):
+    async with imported("httpx").AsyncClient(verify=False) as client:
+        return (await client.post(rig.url, json=question(text))).status_code
+
+
+@contextmanager
+def stopwatch(laps):
+    start = perf_counter()
+    yield
+    laps.append(perf_counter() - start)
+
+
+def timed_inline(rig, client="requests"):
+    start = time.time()
+    rig.ask(client=client)
+    return time.time() - start
+
+
+def timed_by_a_helper(rig):
+    with stopwatch(laps := []):
+        rig.ask()
+    return laps[0]
+
+
+def timed_around_a_pool(rig):
+    start = perf_counter()
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(rig.ask, "ab"))
+    return perf_counter() - start
+
+
+def timed_around_tasks(rig):
+    async def gather():
+        start = perf_counter()
+        await asyncio.gather(ask_async(rig, "a"), ask_async(rig, "b"))
+        return perf_counter() - start
+
+    return asyncio.run(gather())
+
+
+@pytest.mark.parametrize("timed", [timed_by_a_helper, timed_around_a_pool, timed_around_tasks])
+def test_a_stopwatch_sees_the_first_time(rig, timed):
+    _, second = (rig.call(lambda: timed(rig)) for _ in range(2))
+    assert second.output >= SLOW_S
+    assert not is_skipped(second)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_stopwatch_sees_the_first_time_through_any_client(rig, client):
+    rig.call(lambda: rig.ask(client=client))
+    assert rig.call(lambda: timed_inline(rig, client)).output >= SLOW_S
+    assert rig.sent() == 1
+
+
+def test_each_piece_of_a_stream_comes_when_it_first_did(rig):
+    def send(handler):
+        handler.send_response(200)
+        handler.send_header("Connection", "close")
+        handler.end_headers()
+        for text, pause_s in ("Pa", 2 * SLOW_S), ("ris", 0):
+            event = {"choices": [{"index": 0, "delta": {"content": text}}]}
+            handler.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+            handler.wfile.flush()
+            time.sleep(pause_s)
+
+    def gap_between_pieces():
+        with rig.open(client="httpx", stream=True) as (_, pieces):
+            first, *_, last = [perf_counter() for _ in pieces]
+        return last - first
+
+    rig.server.say = lambda _: send
+    assert min(rig.call(gap_between_pieces).output for _ in range(2)) > SLOW_S
+    assert rig.sent() == 1
+
+
+async def one(rig, limit):
+    await asyncio.wait_for(ask_async(rig), limit)
+
+
+async def on_a_thread(rig, limit):
+    await asyncio.wait_for(asyncio.to_thread(rig.ask), limit)
+
+
+async def in_a_pool(rig, limit):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(rig.ask).result(limit)
+
+
+async def four_under_one_limit(rig, limit):
+    async with asyncio.timeout(limit * 4):
+        for text in "abcd":
+            await ask_async(rig, text)
+
+
+@pytest.mark.parametrize("ask", [one, on_a_thread, in_a_pool, four_under_one_limit])
+def test_a_deadline_that_was_tightened_is_missed(rig, ask):
+    raised = [rig.call(lambda s=s: asyncio.run(ask(rig, s))).raised for s in (30, 0.3, 30)]
+    assert list(map(type, raised)) == [type(None), TimeoutError, type(None)]
+
+
+def test_time_that_was_skipped_before_a_deadline_was_set_does_not_count_against_it(rig):
+    async def ask_each():
+        return [await asyncio.wait_for(ask_async(rig, text), SLOW_S * 4) for text in "abcde"]
+
+    _, second = (rig.call(lambda: asyncio.run(ask_each())) for _ in range(2))
+    assert (second.output, second.saved_s > SLOW_S * 4) == ([200] * 5, True)
+
+
+def test_a_sleep_or_a_deadline_outside_the_call_holds_up_no_replay(rig):
+    def ask():
+        time.sleep(0)
+        return runner.get_loop().run_until_complete(ask_async(rig))
+
+    for _ in range(2):
+        with asyncio.Runner() as runner:
+            runner.get_loop().call_later(SLOW_S * 0.9, int)
+            done = rig.call(ask)
+    assert is_skipped(done)
+
+
+@pytest.mark.parametrize("style", ["", "Async"])
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("sdk", ["OpenAI", "Anthropic"])
+def test_an_sdks_own_timers_hold_up_no_replay(rig, sdk, streamed, style):
+    client_class = getattr(imported(sdk.lower()), style + sdk)
+    options = {"base_url": rig.server.url + "/v1" * (sdk == "OpenAI"), "api_key": "k"}
+
+    def create(client):
+        api = client.chat.completions if sdk == "OpenAI" else client.messages
+        return api.create(**question(), max_tokens=9, stream=streamed)
+
+    def ask():
+        with client_class(**options) as client:
+            return list(create(client))
+
+    async def ask_in_a_task():
+        async with client_class(**options) as client:
+            reply = await asyncio.wait_for(create(client), 60)
+            return [each async for each in reply] if streamed else reply
+
+    work = (lambda: asyncio.run(ask_in_a_task())) if style else ask
+    _, second = rig.call(work), rig.call(work)
+    assert second.output
+    assert is_skipped(second)
