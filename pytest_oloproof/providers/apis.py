@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from pytest_oloproof.model.trace import Message, Usage
 from pytest_oloproof.model.values import excerpt
-from pytest_oloproof.providers import anthropic, gemini, openai_chat, openai_responses
+from pytest_oloproof.providers import anthropic, gemini, openai_chat, openai_responses, unread
 from pytest_oloproof.providers.faults import Fault, error_in, read_fault
 from pytest_oloproof.providers.reading import (
     Completion,
@@ -24,16 +24,16 @@ from pytest_oloproof.providers.usage import usage_in
 class Api(Protocol):
     """What the module of each API family provides. None of it raises on odd data."""
 
-    def server_state(self, body: Json) -> str | None:
+    def server_state(self, body: Json, /) -> str | None:
         """What the request uses that is not in it. A field that we do not know may be such."""
 
-    def request_messages(self, body: Json) -> list[Message]:
+    def request_messages(self, body: Json, /) -> list[Message]:
         """The conversation so far, with the system prompt first."""
 
-    def read_completion(self, body: Json) -> Completion | None:
+    def read_completion(self, body: Json, /) -> Completion | None:
         """The first choice of a whole reply, or None if the body is no reply of this API."""
 
-    def join_stream(self, events: list[Json]) -> tuple[Json, bool]:
+    def join_stream(self, events: list[Json], /) -> tuple[Json, bool]:
         """The whole reply that the events add up to, and whether they reached its end."""
 
 
@@ -51,6 +51,13 @@ _ROUTES: dict[str, tuple[Api, bool, list[set[str]]]] = {
     ":embedContent": (gemini, False, [{"content"}]),
     ":batchEmbedContents": (gemini, False, [{"requests"}]),
     ":predict": (gemini, False, [{"instances"}]),
+    "/api/chat": (unread, True, [{"model", "messages"}]),
+    "/api/generate": (unread, True, [{"model", "prompt"}]),
+    "/v2/chat": (unread, True, [{"model", "messages"}]),
+    "/converse": (unread, True, [{"messages"}]),
+    "/converse-stream": (unread, True, [{"messages"}]),
+    "/invoke": (unread, True, [{"messages"}, {"prompt"}]),
+    "/invoke-with-response-stream": (unread, True, [{"messages"}, {"prompt"}]),
 }
 _ROUTE = re.compile(f"({'|'.join(_ROUTES)})/?$")
 _MODEL_IN_PATH = re.compile(r"/(models|tunedModels|deployments|endpoints)/([^/:]+)")
@@ -126,6 +133,10 @@ def identify(method: str, url: str, body: bytes) -> ApiRequest | None:
     if route[1] == ":predict" and "embedding" not in path:
         return None
     kind, named = found.groups() if (found := _MODEL_IN_PATH.search(path)) else ("models", None)
+    if route[1].startswith(("/converse", "/invoke")):  # Bedrock's, if it is under /model/<id>
+        named = path[: route.start()].partition("/model/")[2]
+        if not named:
+            return None
     model = text_at(data, "model").removeprefix("models/") or named
     host = address.hostname or ""
     return ApiRequest(

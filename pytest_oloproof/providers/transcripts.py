@@ -25,6 +25,7 @@ _LANGCHAIN_ROLES = {
 _ARGUMENT_KEYS = ("arguments", "args", "input", "kwargs", "parameters", "input_parameters")
 _TEXT_KEYS = words("role content name tool_call_id")
 _CHAT_KEYS = _TEXT_KEYS | {"tool_calls"}
+_RESULT_ROLES = ("tool", "function")
 _BARE_CALL_KEYS = words("name id type")
 
 
@@ -56,7 +57,9 @@ def read_tool_calls(value: Any) -> list[ToolCall] | None:
     if isinstance(value, list):  # most messages are only text, and reading them takes the time
         value = [entry for entry in value if not _is_only_text(entry)]
     if (messages := read_transcript(value)) is not None:
-        return [call for message in messages for call in message.tool_calls]
+        made = [call for message in messages for call in message.tool_calls]
+        # A tool's result with no call before it means that the call is in a form that we missed.
+        return made if made or not any(each.role in _RESULT_ROLES for each in messages) else None
     if isinstance(value, dict):
         value = [value]
     if not isinstance(value, list):
@@ -90,7 +93,8 @@ def traced_tool_calls(trace: Trace) -> list[ToolCall] | None:
 
 def _is_only_text(entry: Any) -> bool:
     is_message = type(entry) is dict and "role" in entry and entry.keys() <= _TEXT_KEYS
-    return is_message and isinstance(entry.get("content"), str)
+    is_result = is_message and entry["role"] in _RESULT_ROLES
+    return is_message and not is_result and isinstance(entry.get("content"), str)
 
 
 def _is_anthropic_block(entry: Json) -> bool:
@@ -130,11 +134,20 @@ def _chat_turn(entry: Json) -> list[Message] | None:
     other_keys = (key for key in entry.keys() - _CHAT_KEYS if entry[key])
     if message.role == "assistant" and any("tool" in key.lower() for key in other_keys):
         return None
+    if not message.tool_calls and _hides_a_call(entry):
+        return None
     listed = entry.get("tool_calls") or []
     if isinstance(listed, list) and all(map(_is_chat_call, listed)):
         return [message]
     calls = read_tool_calls(listed)
     return None if calls is None else [replace(message, tool_calls=tuple(calls))]
+
+
+def _hides_a_call(entry: Json) -> bool:
+    """LlamaIndex and older LangChain keep calls beside the content."""
+    extras = object_at(entry, "additional_kwargs")
+    in_blocks = any("tool" in text_at(each, "block_type") for each in objects_at(entry, "blocks"))
+    return in_blocks or bool(extras.get("tool_calls") or extras.get("function_call"))
 
 
 def _is_chat_call(entry: Any) -> bool:
@@ -146,6 +159,8 @@ def _langchain_turn(data: Json) -> list[Message] | None:
     if (role := _LANGCHAIN_ROLES.get(text_at(data, "type"))) is None or "content" not in data:
         return None
     calls = [*objects_at(data, "tool_calls"), *objects_at(data, "invalid_tool_calls")]
+    if not calls and _hides_a_call(data):
+        return None
     made = (tool_call(text_at(c, "name"), c.get("args"), text_at(c, "id")) for c in calls)
     message = openai_chat.read_message(data | {"role": role})
     return [replace(message, tool_calls=tuple(made))]
