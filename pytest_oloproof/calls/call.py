@@ -61,7 +61,7 @@ class Call:
     __slots__ = (
         *("argument", "_done", "_held", "key", "_options", "_recording", "_started", "stopped"),
         *("_work", "all_replayed", "context", "exception", "execution", "on_done", "printed"),
-        *("is_outage", "reused", "state"),
+        *("is_outage", "reused", "state", "timed_out"),
     )
 
     def __init__(
@@ -74,7 +74,7 @@ class Call:
         self.printed: list[str] = []
         self.execution: Execution | None = None
         self.exception: BaseException | None = None  # what the user's code raised
-        self.reused = self.all_replayed = False
+        self.reused = self.all_replayed = self.timed_out = False
         self.is_outage = False  # it failed for want of an answer, and not by the system's fault
         self.stopped: str | None = None  # why it ended with no execution
         self._started: float | None = None  # of the attempt whose code is running now
@@ -104,6 +104,7 @@ class Call:
             self._end(None, reason)
 
     def time_out(self) -> None:
+        self.timed_out = True
         self._finish(error=f"Timed out after {self._options.timeout_s:g} s", timed_out=True)
 
     def result(self) -> Execution:
@@ -142,7 +143,8 @@ class Call:
             if isinstance(error, KeyboardInterrupt) and _is_main_thread():
                 self.stop("The run was interrupted.")
                 raise
-            self.exception = error
+            if not self.timed_out:
+                self.exception = error
             self._finish(error=format_error(error))
         else:
             _leave_if_forked(process, None)
@@ -248,8 +250,9 @@ def execution_of(
     if (error := recorded.error or error) is not None:
         output = None
     latency_ms = None if seconds is None else round(seconds * 1000, 3)
+    hid_outage = error is None and bool(recorded.ended_in_outage)
     if not (usages := recorded.usages):
-        return Execution(output=output, error=error, latency_ms=latency_ms, trace=recorded.trace)
+        return Execution(output, error, latency_ms, trace=recorded.trace, hid_outage=hid_outage)
     costs = [usage.cost_usd for usage in usages]
     return Execution(
         output=output,
@@ -259,6 +262,7 @@ def execution_of(
         output_tokens=sum(usage.output_tokens for usage in usages),
         cost_usd=None if None in costs else sum(filter(None, costs)),
         trace=recorded.trace,
+        hid_outage=hid_outage,
     )
 
 

@@ -69,6 +69,7 @@ class Scheduler:
             return
         with self._interruptible(call):
             call.run()
+        self.has_abandoned_calls |= call.timed_out
         self._refusal = call.stopped
 
     def cancel(self, reason: str) -> None:
@@ -170,6 +171,8 @@ class Scheduler:
             if finished:
                 if finished not in self._running:  # this thread was abandoned, and replaced
                     return None
+                # A cancelled coroutine comes back, but the threads that it started may not.
+                self.has_abandoned_calls |= finished.timed_out
                 seconds = time.monotonic() - self._running.pop(finished)
                 self._typical_s += (seconds - self._typical_s) / 16
                 self._advance_lane(finished)

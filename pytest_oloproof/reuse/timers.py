@@ -102,6 +102,8 @@ def _code_of(value: object) -> Iterator[CodeType]:
 def _reads_a_clock(code: CodeType) -> bool:
     if is_library(code.co_filename):
         return False
+    if any(_reads_a_clock(inner) for inner in code.co_consts if type(inner) is CodeType):
+        return True
     has_timeout = any(type(each) is tuple and "timeout" in each for each in code.co_consts)
     return any(
         (step.argval in _CLOCKS and then.argval != "sleep")

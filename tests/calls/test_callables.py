@@ -334,3 +334,31 @@ def test_what_the_app_prints_does_not_spoil_the_json_report(workspace):
     outcome = workspace.command("run", "--json")
 
     assert json.loads(outcome.result.stdout.str())["gate"]["exit_code"] == 0
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_hung_thread_holds_up_no_exit_if_its_timeout_beats_the_watchdog(workspace, concurrency):
+    no_watchdog = """
+        from pytest_oloproof.calls.scheduler import Scheduler
+        Scheduler.enforce_timeouts = lambda self: None
+    """
+    workspace.write("conftest.py", no_watchdog)
+    system = {"callable": "app:answer", "timeout_s": 1}
+    workspace.suite("fp", HANG + HANGS["to_thread"], system=system, concurrency=concurrency)
+    workspace.policy(floor(0.9))
+    outcome = workspace.gate(timeout=40)
+    assert outcome.code == 3
+    assert "several threads" not in outcome.prose
+
+
+def test_no_thread_of_a_suites_calls_is_left_for_the_next_test(workspace):
+    test = """
+        import threading
+
+        def test_no_leak():
+            assert "oloproof-call" not in [each.name for each in threading.enumerate()]
+    """
+    workspace.suite("p" * 12, concurrency=4)
+    workspace.write("test_after.py", test)
+    outcome = workspace.pytest("oloproof.yaml", "test_after.py")
+    assert outcome.code == 0, outcome.text
