@@ -62,7 +62,7 @@ class Activation:
             self._collection = Collection(settings, self._seen)
             deliver = None if self._is_xdist_worker else self._wake_controller().hear_closing
             worker = Worker(settings, self._collection, deliver)
-            self._register(collection=self._collection, worker=worker)
+            self._register(collection=self._collection, worker=worker, redaction=worker.redaction)
         return self._collection
 
     def _register(self, **plugins: object) -> None:

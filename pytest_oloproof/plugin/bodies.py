@@ -1,5 +1,6 @@
 """Test bodies: what counts as a miss, and running one apart from its item."""
 
+import dis
 import functools
 import re
 from collections.abc import Callable, Iterator
@@ -31,6 +32,16 @@ def judge_body(run: CaseRun, raised: BaseException | None) -> None:
         run.judgments[name] = Judgment.missing(error)
     else:  # a subtest may have failed already
         run.judgments.setdefault(name, NO_TRACE if run.lacks_trace else PASSED)
+
+
+def may_fail(item: pytest.Function) -> bool:
+    """False for a body such as `pass`, which leaves all judging to its evaluators."""
+    return _calls_or_raises(item.function)
+
+
+@functools.cache
+def _calls_or_raises(body: Callable[..., Any]) -> bool:
+    return any(each.opname.startswith(("CALL", "RAISE")) for each in dis.get_instructions(body))
 
 
 @contextmanager

@@ -34,9 +34,8 @@ class CallFixtures:
     of_plugins: tuple[str, ...]  # those of `per_case` that other plugins define
     idle: tuple[str, ...]  # those of `of_plugins` that do nothing on an unmarked item
     requested: tuple[str, ...]  # function-scoped ones that the test asks for by name
-    binding: tuple[
-        str, ...
-    ] = ()  # per-case ones that the system takes, and parameters that steer it
+    binding: tuple[str, ...]  # per-case ones that the system takes, and parameters that steer it
+    producing: tuple[str, ...] = ()  # those that work on the case, for a test with no system
 
     def never_outrun(self, items: Sequence[pytest.Item]) -> list[str]:
         """What not even `concurrency` overrides: a plugin's fixture that the test has asked for."""
@@ -140,6 +139,23 @@ def call_fixtures_of_test(
         per_case=(*found.per_case, *(["the test's patches"] if patches else [])),
         requested=(*found.requested, *judging),
         binding=(*found.binding, *steering),
+        producing=() if suite.system else _producing(graph, {"case", *parameters}),
+    )
+
+
+def _producing(graph: FixtureGraph, of_the_case: set[str]) -> tuple[str, ...]:
+    """The project's fixtures that are given the case, on the way to `output` or else the body."""
+    names = closure(graph, ["output"] if "output" in graph.definitions else graph.requested)
+    evaluators = evaluators_in(graph)
+    return tuple(
+        name
+        for name in names
+        if name not in evaluators
+        and _project_modules(graph.definitions[name][-1:])
+        and any(
+            each in of_the_case or is_parameter(graph.definitions[each][-1])
+            for each in closure(graph, [name])
+        )
     )
 
 

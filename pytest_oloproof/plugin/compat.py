@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import logging
 import os
 import sys
 import threading
@@ -173,6 +174,18 @@ def test_files(config: pytest.Config) -> Iterator[Path]:
 def conftest_options(config: pytest.Config, known_before: Sequence[str]) -> set[str]:
     names = {**vars(config), **vars(config._parser)}["_opt2dest"]  # it moved in pytest 9
     return set(names.values()).difference(known_before)
+
+
+def log_file_handler(config: pytest.Config) -> logging.Handler | None:
+    return getattr(config.pluginmanager.get_plugin("logging-plugin"), "log_file_handler", None)
+
+
+def timeouts_of(items: Sequence[pytest.Item]) -> set[float | None]:
+    """The limits that pytest-timeout sets on these items."""
+    if not items or not (plugin := items[0].config.pluginmanager.get_plugin("timeout")):
+        return set()
+    by_mark = {id(item.get_closest_marker("timeout")): item for item in items}
+    return {plugin._get_item_settings(item).timeout or None for item in by_mark.values()}
 
 
 def load_conftests(config: pytest.Config, path: Path) -> None:

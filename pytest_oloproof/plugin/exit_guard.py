@@ -77,8 +77,12 @@ class ExitGuard:
         return guarded
 
     def _replace(self, name: str, replacement: Callable[..., Any]) -> None:
+        def replaced(*arguments: Any, **keywords: Any) -> Any:
+            return replacement(*arguments, **keywords)
+
+        replaced.__module__, replaced.__qualname__ = "os", name  # so that it can be pickled
         self._undo.callback(setattr, os, name, getattr(os, name))
-        setattr(os, name, replacement)
+        setattr(os, name, replaced)
 
     def _watch_native_exit(self) -> None:
         """Register with the C library, which unlike `atexit` also hears a call of C's `exit`."""

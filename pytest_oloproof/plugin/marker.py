@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ from pytest_oloproof.registry import Registry
 
 _OF_ONE_CASE = {"group_id", "metadata"}
 _SUITE = re.compile(r"""\bsuite\s*=\s*("[^"]*"|'[^']*'|[\w.]+)""")
+_QUOTES = "'\""
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
@@ -155,28 +156,37 @@ class MarkedTest:
 
 def left_out_parts(
     suites: Sequence[Suite], imported: Container[Path], config: pytest.Config
-) -> Iterator[str]:
-    """Why some of a suite may be in a test file that was left out or skipped, by text alone."""
-    spellings: dict[str, set[str]] = defaultdict(set)
-    marked_elsewhere = set()
-    for source, name in {(suite.source, suite.name) for suite in suites}:
-        written = _suites_named_in(source)
-        # The name may stand in a constant, which the other file then spells in the same way.
-        spellings[name] |= {f"'{name}'", f'"{name}"', *(e for e in written if e[0] not in "'\"")}
-        if spellings[name].isdisjoint(written):
-            marked_elsewhere.add(name)
-    known = {(suite.name, suite.source) for suite in suites}
-    for file in test_files(config):
-        written = _suites_named_in(file)
-        for name in (name for name in sorted(spellings) if (name, file) not in known):
-            if written & spellings[name]:
-                yield f"The suite {name} goes on in {shown_path(file)}, which did not run."
-            elif name in marked_elsewhere and file not in imported:
-                yield f"The suite {name} may go on in {shown_path(file)}, which did not run."
+) -> dict[str, str]:
+    """By suite, why some of it may be in a test file that did not run. Goes by the text alone."""
+    sources: dict[str, set[Path]] = defaultdict(set)
+    for suite in suites:
+        sources[suite.name].add(suite.source)
+    texts = {file: _text_of(file) for file in test_files(config)} if suites else {}
+    reasons = {}
+    for name, files in sources.items():
+        own = [_suites_named_in(_text_of(file)) for file in files]
+        constants = (each for named in own for each in named if each[0] not in _QUOTES)
+        spellings = {*(f"{quote}{name}{quote}" for quote in _QUOTES), *constants}
+        stems = "|".join(re.escape(file.stem) for file in files)
+        for file in sorted(texts.keys() - files):
+            named = _suites_named_in(texts[file])
+            # The name, or the whole marker, may come from another module.
+            may_borrow = file not in imported and (
+                not all(own)
+                or any(each[0] not in _QUOTES for each in named)
+                or re.search(rf"^\s*(from|import) .*\b({stems})\b", texts[file], re.MULTILINE)
+            )
+            if spellings & named or may_borrow:
+                verb, shown = "goes" if spellings & named else "may go", shown_path(file)
+                reasons[name] = f"The suite {name} {verb} on in {shown}, which did not run."
+    return reasons
 
 
-def _suites_named_in(file: Path) -> set[str]:
-    text = file.read_text(errors="replace")
+def _text_of(file: Path) -> str:
+    return file.read_text(errors="replace")
+
+
+def _suites_named_in(text: str) -> set[str]:
     return set(_SUITE.findall(text)) if "oloproof" in text else set()
 
 

@@ -18,8 +18,12 @@ from pytest_oloproof.gate.verdict import Verdict, decide
 from pytest_oloproof.model.rating import Rating
 from pytest_oloproof.model.run import Run, SuiteKey, SuiteRun
 from pytest_oloproof.model.values import digest, plain
+from pytest_oloproof.plugin.bodies import may_fail
 from pytest_oloproof.plugin.call_fixtures import CallFixtures
+from pytest_oloproof.plugin.collect import Collection
+from pytest_oloproof.plugin.compat import timeouts_of
 from pytest_oloproof.plugin.fixtures import CASE_RUN
+from pytest_oloproof.plugin.marker import left_out_parts
 from pytest_oloproof.plugin.settings import ANY_SUITE, Settings
 from pytest_oloproof.running.caching import Freshness, SystemCaching
 from pytest_oloproof.running.runner import CaseRun, SuiteRunner
@@ -59,12 +63,12 @@ class SessionPlan:
 
 def plan_session(
     items: list[pytest.Item],
-    fixtures: Mapping[SuiteRunner, CallFixtures],
+    collection: Collection,
     settings: Settings,
     calls: CallSession,
 ) -> SessionPlan:
     """Checks the policy against the suites, then selects and orders the items in place."""
-    policy, project = settings.policy, settings.project
+    policy, project, fixtures = settings.policy, settings.project, collection.fixtures
     suites = plan_suites((runner.suite for runner in fixtures), project.folder)
     whole = list(suites.values())
     rules = _bind_rules(settings, whole)
@@ -79,25 +83,48 @@ def plan_session(
         if run := item.stash.get(CASE_RUN, None):
             items_of[run.runner].append(item)
     suites = _with_unselected(suites, items)
+    spanning = [runner.suite for runner in fixtures if runner.suite.may_span_files]
+    left_out = left_out_parts(spanning, collection.seen.modules, settings.config)
+    if settings.gating and policy.block_on_partial_run:
+        calls.failure = next((left_out[name] for name, _ in gated if name in left_out), None)
     for runner, applying in fixtures.items():
-        freshness = _freshness(settings, suites[runner.suite.key])
+        is_whole = not (suites[runner.suite.key].unselected or runner.suite.name in left_out)
+        freshness = _freshness(settings, is_whole=is_whole)
         caching = SystemCaching(runner.suite, calls, applying.modules, freshness)
         ahead = _may_call_ahead(runner, applying, items_of[runner], calls)
         runner.prepare(calls, caching, calls_ahead=ahead)
+        if ahead:
+            runner.item_timeout_s = next(iter(timeouts_of(items_of[runner])), None)
         _check_remote_workers(runner, calls)
         _show_baseline(runner, counterpart(suites[runner.suite.key], whole, settings.baseline))
     plan = SessionPlan(suites, fixtures, ratings, gated)
     if settings.stops_early:
-        plan = _with_early_stopping(plan, settings, baseline)
+        plan = _with_early_stopping(plan, _stoppable(plan, items, calls), settings, baseline)
     _arrange(items, suites, {runner.suite.key for runner in items_of if runner.suite.system})
     return plan
 
 
+def _stoppable(plan: SessionPlan, items: list[pytest.Item], calls: CallSession) -> set[str]:
+    """The gated suites, less any with a test body that can fail the session on a single case."""
+    names = {name for name, _ in plan.gated}
+    for item in items:
+        run = item.stash.get(CASE_RUN, None)
+        if run is None or (name := run.runner.suite.name) not in names:
+            continue
+        if isinstance(item, pytest.Function) and not plan.answers_for_body(run) and may_fail(item):
+            names.remove(name)
+            calls.notes.append(
+                f"{name} does not stop early, because the body of {item.originalname} must pass on "
+                "every case. To let a rule decide on it, give it a `criterion`."
+            )
+    return names
+
+
 def _with_early_stopping(
-    plan: SessionPlan, settings: Settings, baseline: Run | None
+    plan: SessionPlan, names: set[str], settings: Settings, baseline: Run | None
 ) -> SessionPlan:
     policy, suites = settings.policy, plan.suites
-    for name in {name for name, _ in plan.gated}:
+    for name in names:
         systems = [suite for suite in suites.values() if suite.name == name]
         if not any(suite.unselected for suite in systems):
             # The order changes with the system, so nobody can tune to the cases that come first.
@@ -199,8 +226,8 @@ def _with_unselected(
     }
 
 
-def _freshness(settings: Settings, suite: SuiteRun) -> Freshness:
-    if settings.option.oloproof_rerun or (settings.option.oloproof_refresh and suite.unselected):
+def _freshness(settings: Settings, *, is_whole: bool) -> Freshness:
+    if settings.option.oloproof_rerun or (settings.option.oloproof_refresh and not is_whole):
         return "resend"
     return "refresh" if settings.option.oloproof_refresh else "replay"
 
@@ -221,8 +248,10 @@ def _may_call_ahead(
         in_the_way = fixtures.never_outrun(items)
     else:
         in_the_way = fixtures.of_each_call(items)
+    may_override = system and not fixtures.never_outrun(items)
+    if len(timeouts_of(items)) > 1:
+        in_the_way, may_override = [*in_the_way, "a timeout of its own"], False
     if in_the_way and (makes_calls or runner.judges):
-        may_override = system and not fixtures.never_outrun(items)
         calls.notes.append(
             f"{suite.name} runs one case at a time, because {listing(in_the_way)} applies to each."
             + (" Set `concurrency` if its calls can do without." if may_override else "")

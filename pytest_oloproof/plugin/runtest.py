@@ -3,18 +3,15 @@
 import functools
 import inspect
 import time
-import warnings
 from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import pytest
 
 from pytest_oloproof.calls.loop import fixture_loops
-from pytest_oloproof.calls.printing import PrintFilter
 from pytest_oloproof.config.importing import importing_from
 from pytest_oloproof.config.plan import plain_case
-from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import CallFailed, OloproofError
 from pytest_oloproof.model.rating import as_rated, ratings_of
 from pytest_oloproof.model.run import Execution, Result
@@ -31,6 +28,7 @@ from pytest_oloproof.plugin.gc_tuning import gc_relaxed
 from pytest_oloproof.plugin.messages import result_message, skip_message
 from pytest_oloproof.plugin.planning import SessionPlan
 from pytest_oloproof.plugin.prefetch import Prefetcher, has_output, shares_calls
+from pytest_oloproof.plugin.redaction import Redaction
 from pytest_oloproof.plugin.shortcut import Shortcut, fill_fixtures
 from pytest_oloproof.plugin.suite_file import CaseItem
 from pytest_oloproof.running.runner import CaseRun
@@ -49,22 +47,22 @@ class _NotRun(pytest.skip.Exception):  # type: ignore[name-defined, misc]
 class CaseHooks:
     """pytest's runtest hooks for cases, in the order in which an item meets them."""
 
-    def __init__(self, config: pytest.Config, plan: SessionPlan, calls: CallSession) -> None:
+    def __init__(
+        self, config: pytest.Config, plan: SessionPlan, calls: CallSession, redaction: Redaction
+    ) -> None:
         self._option, self._plan, self._calls = config.option, plan, calls
         self._rated = {(each.suite, each.case) for each in plan.ratings.values()}
         self._is_local = not hasattr(config, "workerinput")
         self._shortcut = Shortcut(config)
         self._prefetcher = Prefetcher(config, plan.early_stop)
-        capturing = config.getoption("capture", "no") != "no"
-        self._prints = PrintFilter(calls.secrets, capturing=capturing)
+        self._redaction = redaction
         self._in_suite: ExitStack | None = None
-        config.add_cleanup(self._prints.detach)
         config.stash[CALL_SYSTEM] = self._call_system_for_fixture
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         self._calls.recorder.start()
-        self._prints.attach()
+        self._redaction.prints.attach()
         try:
             return (yield)
         finally:  # before fixtures are torn down, and with them any mock of a paid service
@@ -98,11 +96,16 @@ class CaseHooks:
             return (yield)
         except OloproofError as reason:
             raise self._not_run(reason) from None
-        except _FAILURES:
+        except _FAILURES as error:
+            is_other_fixture = run.production is not None
+            try:
+                run.runner.abandon_production(run, error)
+            except OloproofError as reason:
+                raise self._not_run(reason) from None
             if not run.has_failed:
                 raise
             # The call phase tells of an output that did not come, unless it is a fixture's fault.
-            if not run.runner.suite.system and not self._plan.is_gated(run):
+            if is_other_fixture or not (run.runner.suite.system or self._plan.is_gated(run)):
                 item.stash[_REPORT_ATTRIBUTES], _ = self._conclude(item)
                 raise
             return None
@@ -128,8 +131,14 @@ class CaseHooks:
     ) -> Generator[None, Any, Any]:
         """The user's own `output` fixture is a system, and an async fixture has a loop to share."""
         __tracebackhide__ = True
-        run = request.node.stash.get(CASE_RUN, None) if fixturedef.argname == "output" else None
-        if run is None or run.runner.suite.system:
+        run, name = request.node.stash.get(CASE_RUN, None), fixturedef.argname
+        if run and run.execution is None and name in self._plan.fixtures[run.runner].producing:
+            try:
+                run.runner.begin_production(run)
+            except OloproofError as reason:
+                fail_fixture(fixturedef, request, reason)
+                raise
+        if run is None or name != "output" or run.runner.suite.system:
             return (yield from _sharing_its_loop(fixturedef.func, request))
         try:
             with run.runner.producing(run) as made:
@@ -186,9 +195,13 @@ class CaseHooks:
     def pytest_runtest_teardown(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, None, None]:
-        if CASE_RUN not in item.stash or shares_calls(item, nextitem):
+        if (run := item.stash.get(CASE_RUN, None)) is None:
             return (yield)
-        runner = item.stash[CASE_RUN].runner
+        runner = run.runner
+        with suppress(OloproofError):  # a fixture skipped the case, or the run was stopped
+            runner.abandon_production(run, None)
+        if shares_calls(item, nextitem):
+            return (yield)
         self._plan.note_observations(runner, wait=True)
         self._calls.settle()
         self._prefetcher.forget()
@@ -212,19 +225,13 @@ class CaseHooks:
             vars(report)["oloproof"] = skip_message(run.runner.suite.key, run.case.id, secrets)
         elif call.excinfo and report.failed and call.when == "call":  # a subtest; the body goes on
             judge_body(run, call.excinfo.value)
-        _redact(report, secrets)
+        self._redaction.hide_in(report)
         return report
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        warning, secrets = warning_message.message, self._calls.secrets
-        if isinstance(warning, Warning) and secrets.appear_in(text := str(warning)):
-            warning.args = (secrets.hidden(text),)
 
     def _enter_suite(self, run: CaseRun) -> None:
         if self._in_suite is None:
             self._in_suite, system = ExitStack(), run.runner.suite.system
-            self._prints.attach()
+            self._redaction.prints.attach()
             if system:
                 self._in_suite.enter_context(gc_relaxed())
             if system and system.imported_from:
@@ -317,17 +324,6 @@ def _sharing_its_loop(
         fixture_loops.append(loop)
         request.addfinalizer(functools.partial(fixture_loops.remove, loop))
     return value
-
-
-def _redact(report: pytest.TestReport, secrets: Secrets) -> None:
-    """pytest shows a test's arguments, asserts, logs and reasons, and any may hold a key."""
-    if isinstance(report.longrepr, tuple):  # where and why it was skipped
-        report.longrepr = tuple(secrets.hidden(report.longrepr))
-    elif report.longrepr and secrets.appear_in(text := report.longreprtext):
-        report.longrepr = secrets.hidden(text)
-    if reason := getattr(report, "wasxfail", None):
-        report.wasxfail = secrets.hidden(reason)
-    report.sections = [(title, secrets.hidden(text)) for title, text in report.sections]
 
 
 def _faults(result: Result) -> str:

@@ -20,11 +20,11 @@ from pytest_oloproof.plugin.compat import (
 from pytest_oloproof.plugin.distribution import announce_groups
 from pytest_oloproof.plugin.fixtures import CASE_RUN
 from pytest_oloproof.plugin.gc_tuning import gc_paused
-from pytest_oloproof.plugin.marker import left_out_parts
 from pytest_oloproof.plugin.messages import Closing
 from pytest_oloproof.plugin.options import START, Start
 from pytest_oloproof.plugin.planning import SessionPlan, plan_session
 from pytest_oloproof.plugin.prefetch import RateLimitWait
+from pytest_oloproof.plugin.redaction import Redaction
 from pytest_oloproof.plugin.runtest import CaseHooks
 from pytest_oloproof.plugin.settings import Settings
 from pytest_oloproof.running.session import CallSession
@@ -42,6 +42,7 @@ class Worker:
         self._settings, self._collection, self._deliver = settings, collection, deliver
         self._plan = SessionPlan()
         self._interrupted = False
+        self.redaction = Redaction(settings.config, settings.secrets)
         start = settings.config.stash.get(START, None) or Start.now(settings.option)
         self._calls = CallSession(
             project=settings.project,
@@ -66,17 +67,13 @@ class Worker:
         is_broken = session.testsfailed and not settings.option.continue_on_collection_errors
         if not settings.error and not (settings.gating and is_broken):
             with settings.keeping_error(), gc_paused():
-                self._plan = plan_session(items, fixtures, settings, self._calls)
-        named = [runner.suite for runner in fixtures if runner.suite.may_span_files]
-        if named and settings.gating and settings.policy.block_on_partial_run:
-            gated = [suite for suite in named if suite.key in self._plan.gated]
-            parts = left_out_parts(gated, self._collection.seen.modules, settings.config)
-            self._calls.failure = next(parts, None)
+                self._plan = plan_session(items, self._collection, settings, self._calls)
         if settings.error or (settings.gating and is_broken):
             items.clear()  # xdist would go on, and pay for a run that cannot count
         elif fixtures:
             register = settings.config.pluginmanager.register
-            register(CaseHooks(settings.config, self._plan, self._calls), "oloproof-cases")
+            hooks = CaseHooks(settings.config, self._plan, self._calls, self.redaction)
+            register(hooks, "oloproof-cases")
             if any(runner.limiter for runner in fixtures):
                 register(RateLimitWait(), "oloproof-rate-limit")
 

@@ -75,7 +75,8 @@ class SystemCaching:
         # Taken again, now that fixtures have set their variables.
         vars(self).pop("fingerprint", None)
         cache, parts = self.session.cache, self.fingerprint.parts
-        name = f"outputs/{digest(system.name, system.target, self.suite.system_name)}"
+        owner = self.suite.name if self.fixtures else None  # whose fixtures may have other values
+        name = f"outputs/{digest(system.name, system.target, self.suite.system_name, owner)}"
         before = json.loads(cache.get(name) or compact(parts))
         if changed := sorted({label for label, _ in before.items() ^ parts.items()}):
             self._note(f"The cache of {system.name} was dropped: {listing(changed)} changed.")

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_oloproof.calls.call import SYSTEM, Call, CallKey, CallOptions, execution_of
 from pytest_oloproof.calls.failures import UngradableOutput, as_output, format_error
@@ -43,6 +43,7 @@ class CaseRun:
     is_started: bool = False
     call: Call | None = None  # of the system, or of a test body that runs beside others
     raised: BaseException | None = None  # by a test body that stands in for a system
+    production: "Production | None" = None  # begun by a fixture, and not yet ended
     judge_calls: Mapping[str, Call] | None = None
     execution: Execution | None = None
     origin: Origin = "called"
@@ -64,6 +65,14 @@ class CaseRun:
         self.is_started, self.judgments, self.replayed_judgments = False, {}, 0
 
 
+class Production(NamedTuple):
+    """The making of an output by a test's own fixtures and body, which counts as one call."""
+
+    recording: Recording
+    started: float
+    entered: ExitStack
+
+
 class SuiteRunner:
     """Makes the calls of one suite file or one marked test."""
 
@@ -71,6 +80,7 @@ class SuiteRunner:
     session: CallSession
     caching: SystemCaching
     calls_ahead: bool
+    item_timeout_s: float | None = None  # pytest-timeout's, which calls made ahead would escape
     limiter: RateLimiter | None
 
     def __init__(self, suite: Suite, concurrency: int | None) -> None:
@@ -139,6 +149,21 @@ class SuiteRunner:
                 self._raised_on_threads += 1
         return run.execution or Execution()
 
+    def begin_production(self, run: CaseRun) -> Production:
+        """Start the clock and the recording, unless an earlier fixture of this case has."""
+        if run.production is None:
+            recording, entered = self._record(run.key(SYSTEM), counts_as_call=True), ExitStack()
+            recording.begin()
+            entered.enter_context(recording)
+            run.production = Production(recording, time.perf_counter(), entered)
+        return run.production
+
+    def abandon_production(self, run: CaseRun, error: BaseException | None) -> None:
+        """End a production that got neither to the `output` fixture nor to the body."""
+        if run.production:
+            with suppress(CallFailed), self.producing(run):
+                raise CallFailed(format_error(error) if error else "The test did not run")
+
     @contextmanager
     def producing(self, run: CaseRun) -> Iterator[list[Any]]:
         """Around a test body or `output` fixture that stands in for a system.
@@ -146,11 +171,10 @@ class SuiteRunner:
         The block appends the output, if there is one, to the list that it is given.
         """
         made: list[Any] = []
-        recording, output, error = self._record(run.key(SYSTEM), counts_as_call=True), None, None
-        recording.begin()
-        started = time.perf_counter()
+        (recording, started, entered), run.production = self.begin_production(run), None
+        output = error = None
         try:
-            with recording:
+            with entered:
                 yield made
             output = self._output_of(run, made[0]) if made else None
         except BaseException as raised:
@@ -246,7 +270,8 @@ class SuiteRunner:
     @cached_property
     def _options(self) -> CallOptions:
         system = self.suite.system
-        timeout_s = system.timeout_s if system else None
+        limits = system.timeout_s if system else None, self.item_timeout_s
+        timeout_s = min(filter(None, limits), default=None)
         return CallOptions(
             record=partial(self._record, counts_as_call=True, timeout_s=timeout_s),
             halted=self._scheduler.halted,

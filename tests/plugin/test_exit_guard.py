@@ -64,3 +64,13 @@ def test_a_green_run_does_not_answer_for_a_later_one_that_never_started(workspac
     workspace.write(file, text)
     assert workspace.gate().code != 0
     assert workspace.command("gate").code != 0
+
+
+def test_a_process_pool_can_still_be_handed_os_exit(workspace):
+    workspace.suite("pp")
+    workspace.policy(at_most(0))
+    test = (
+        "import os, pickle\ndef test_it(): assert pickle.loads(pickle.dumps(os._exit)) is os._exit"
+    )
+    workspace.write("a_test.py", test)
+    assert workspace.gate().code == 0
