@@ -147,27 +147,29 @@ def _is_secret_parameter(found: re.Match[str]) -> bool:
     return not is_cursor and is_worth_hiding(found["name"], found["value"])
 
 
-# Each with its clues: it cannot match a text that has none, and those are far quicker to look for.
+# Each with its clues: it cannot match a text that has none. A clue opens with a fixed character,
+# which `re` finds about a hundred times faster than it tries a choice of openings.
+_KEY_CLUES = (
+    *(r"-(?<=[a-z]-)[\w-]{20}", r"_(?<=[a-z\d]_)[\w-]{20}"),
+    *("AIza", r"ya29\.", "IA[A-Z0-9]{16}", r"\.eyJ"),
+)
 _SHAPES = [
-    (re.compile(_PRIVATE_KEY), _is_token, ("PRIVATE KEY",)),
-    (re.compile(_URL_PASSWORD), _is_password, ("@",)),
-    (re.compile(f"(?P<value>{_KEY_FORMAT})", re.ASCII), _is_key, ("-", "_", "A", ".")),
-    (re.compile(_QUERY_VALUE, re.ASCII), _is_secret_parameter, ("=",)),
-    (re.compile(_PASSWORD_VALUE, re.ASCII), _is_password, ("=",)),
-    (
-        re.compile(_HEADER_VALUE, re.ASCII),
-        _is_token,
-        ("earer", "Basic", "Token", "key", "Key", "KEY"),
-    ),
+    (_PRIVATE_KEY, _is_token, ("PRIVATE KEY",)),
+    (_URL_PASSWORD, _is_password, ("://",)),
+    (f"(?a)(?P<value>{_KEY_FORMAT})", _is_key, _KEY_CLUES),
+    (f"(?a){_QUERY_VALUE}", _is_secret_parameter, (r"=(?<=[\w-]=)[\w%+/=.~-]{8}",)),
+    (f"(?a){_PASSWORD_VALUE}", _is_password, ("=(?<=[Dd]=)",)),
+    (f"(?a){_HEADER_VALUE}", _is_token, ("rer(?<=earer)", "Basic", "Token", "pi[-_Kk]", "API")),
 ]
+_compile = cache(re.compile)  # on first use, since most runs meet no clue
 
 
 def _hide_shapes(text: str) -> str:
-    for pattern, is_credential_match, clues in _SHAPES:
-        if not any(map(text.__contains__, clues)):
+    for shape, is_credential_match, clues in _SHAPES:
+        if not any(_compile(clue).search(text) for clue in clues):
             continue
         kept, end = [], 0
-        for found in filter(is_credential_match, pattern.finditer(text)):
+        for found in filter(is_credential_match, _compile(shape).finditer(text)):
             kept.append(text[end : found.start("value")])
             end = found.end("value")
         if kept:

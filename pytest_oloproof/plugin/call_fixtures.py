@@ -1,8 +1,9 @@
 """Sorting a test's fixtures into its evaluators, and those that may shape the system's calls."""
 
 import inspect
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,8 @@ class CallFixtures:
     requested: tuple[str, ...]  # function-scoped ones that the test asks for by name
     binding: tuple[str, ...]  # per-case ones that the system takes, and parameters that steer it
     producing: tuple[str, ...] = ()  # those that work on the case, for a test with no system
+    # Those between `output` and some evaluators, with the evaluators that each serves.
+    judging: Mapping[str, list[str]] = field(default_factory=dict)
 
     def never_outrun(self, items: Sequence[pytest.Item]) -> list[str]:
         """What not even `concurrency` overrides: a plugin's fixture that the test has asked for."""
@@ -104,6 +107,7 @@ def call_fixtures(graph: FixtureGraph, suite: Suite, named: Iterable[str] = ()) 
         ),
         requested=tuple(name for name in each_time if name in asked_for),
         binding=tuple(name for name in each_time if name in of_system),
+        judging=_judging(graph),
     )
 
 
@@ -141,6 +145,16 @@ def call_fixtures_of_test(
         binding=(*found.binding, *steering),
         producing=() if suite.system else _producing(graph, {"case", *parameters}),
     )
+
+
+def _judging(graph: FixtureGraph) -> dict[str, list[str]]:
+    evaluators, served = evaluators_in(graph), defaultdict(list)
+    for evaluator in evaluators:
+        for name in closure(graph, [evaluator]):
+            is_helper = name not in evaluators and not _is_ours(graph.definitions[name][-1])
+            if is_helper and name != "output" and "output" in closure(graph, [name]):
+                served[name].append(evaluator)
+    return served
 
 
 def _producing(graph: FixtureGraph, of_the_case: set[str]) -> tuple[str, ...]:

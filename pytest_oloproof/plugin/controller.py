@@ -162,6 +162,7 @@ class Controller:
             suites=tuple(map(self._with_results, plans.values())),
             spend=Spend.total(each.spend for each in self._closings),
             notes=tuple(dict.fromkeys(notes)),
+            failed_items=self._outcome.failed_items,
         )
 
     def _with_results(self, copies: list[SuiteRun]) -> SuiteRun:

@@ -19,7 +19,7 @@ class SessionOutcome:
         self.is_ours = False  # a fault of ours, which counts even without a policy
         self._gating = gating
         self._uncollected: list[str] = []
-        self._failures = self.crashes = 0
+        self._failures = self.crashes = self.failed_items = 0
         self._stopped = False
 
     @property
@@ -35,6 +35,9 @@ class SessionOutcome:
             self.crashes += 1
         elif report.failed:
             self._failures += 1
+            # With no policy every miss fails its item, and a later `gate` is there to weigh those.
+            is_miss = getattr(report, "oloproof_outcome", None) in ("missed", "errored")
+            self.failed_items += hasattr(report, "oloproof_case") and (self._gating or not is_miss)
 
     def pytest_keyboard_interrupt(self) -> None:
         self._stopped = True

@@ -129,26 +129,29 @@ class CaseHooks:
     def pytest_fixture_setup(
         self, fixturedef: Any, request: pytest.FixtureRequest
     ) -> Generator[None, Any, Any]:
-        """The user's own `output` fixture is a system, and an async fixture has a loop to share."""
+        """A fixture may make the output, or help to judge it. An async one has a loop to share."""
         __tracebackhide__ = True
-        run, name = request.node.stash.get(CASE_RUN, None), fixturedef.argname
-        if run and run.execution is None and name in self._plan.fixtures[run.runner].producing:
-            try:
-                run.runner.begin_production(run)
-            except OloproofError as reason:
-                fail_fixture(fixturedef, request, reason)
-                raise
-        if run is None or name != "output" or run.runner.suite.system:
-            return (yield from _sharing_its_loop(fixturedef.func, request))
+        set_up = _sharing_its_loop(fixturedef.func, request)
+        if (run := request.node.stash.get(CASE_RUN, None)) is None:
+            return (yield from set_up)
+        runner, name = run.runner, fixturedef.argname
+        fixtures = self._plan.fixtures[runner]
         try:
-            with run.runner.producing(run) as made:
-                made.append((yield))
-            if run.execution and run.execution.error:
-                raise CallFailed(run.execution.error)
+            if name == "output" and not runner.suite.system:
+                with runner.producing(run) as made:
+                    made.append((yield))
+                if run.execution and run.execution.error:
+                    raise CallFailed(run.execution.error)
+                return made[0]
+            if name in fixtures.judging:
+                with runner.judging(run, name, serving=fixtures.judging[name]):
+                    return (yield from set_up)
+            if name in fixtures.producing and run.execution is None:
+                runner.begin_production(run)
         except (OloproofError, CallFailed) as reason:
             fail_fixture(fixturedef, request, reason)
             raise
-        return made[0]
+        return (yield from set_up)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -225,6 +228,8 @@ class CaseHooks:
             vars(report)["oloproof"] = skip_message(run.runner.suite.key, run.case.id, secrets)
         elif call.excinfo and report.failed and call.when == "call":  # a subtest; the body goes on
             judge_body(run, call.excinfo.value)
+        if report.failed:
+            vars(report)["oloproof_case"] = True
         self._redaction.hide_in(report)
         return report
 
@@ -232,6 +237,7 @@ class CaseHooks:
         if self._in_suite is None:
             self._in_suite, system = ExitStack(), run.runner.suite.system
             self._redaction.prints.attach()
+            self._calls.watch()
             if system:
                 self._in_suite.enter_context(gc_relaxed())
             if system and system.imported_from:

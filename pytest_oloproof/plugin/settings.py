@@ -98,8 +98,8 @@ class Settings:
                 raise OloproofError(briefing["error"])
         else:
             if reference := self.option.oloproof_baseline:
-                self.baseline = self.project.find(
-                    reference, self.config.invocation_params.dir, with_results=True
+                self.baseline = self.project.find_baseline(
+                    reference, self.config.invocation_params.dir
                 )
             if which := self.option.oloproof_rerun:
                 self.chosen = self._cases_that_were(_RERUN_OUTCOMES[which])

@@ -1,7 +1,7 @@
 """Taking each case of a suite to its result: the system's output, then the judgments."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -192,8 +192,11 @@ class SuiteRunner:
             run.execution = Execution(error=str(problem))
 
     @contextmanager
-    def judging(self, run: CaseRun, criterion: str) -> Iterator[None]:
-        """Around an evaluator that runs on pytest's thread, and sets its judgment on `run`."""
+    def judging(self, run: CaseRun, criterion: str, serving: Iterable[str] = ()) -> Iterator[None]:
+        """Around an evaluator that runs on pytest's thread, and sets its judgment on `run`.
+
+        It may also be a fixture that is `serving` evaluators, whose requests then count as theirs.
+        """
         recording = self._record(run.key(criterion), counts_as_call=False)
         try:
             with recording:
@@ -209,6 +212,8 @@ class SuiteRunner:
             if recorded.error and criterion in self.suite.evaluators:
                 run.judgments[criterion] = Judgment.missing(recorded.error)
             self._note_requests(run, criterion, recorded.trace, recorded.all_replayed)
+            if criterion in self._asked_a_model:
+                self._asked_a_model.update(serving)
 
     def judgment(self, run: CaseRun, evaluator: Evaluator) -> Judgment:
         name, execution = evaluator.criterion, self.execution(run)

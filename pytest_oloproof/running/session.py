@@ -79,14 +79,17 @@ class CallSession:
         return self._accounts[suite.name]
 
     def scheduler(self, suite: Suite, role: str, concurrency: int) -> Scheduler:
-        if self._watchdog is None:
-            self._watchdog = threading.Thread(
-                target=self._watch, name="oloproof-watch", daemon=True
-            )
-            self._watchdog.start()
         if (key := (suite.name, role, concurrency)) not in self._schedulers:
             self._schedulers[key] = Scheduler(self.quota.slots(concurrency))
+        self.watch()
         return self._schedulers[key]
+
+    def watch(self) -> None:
+        """Enforce timeouts and write the journal from a thread, until the calls next settle."""
+        if self._schedulers and self._watchdog is None:
+            self._closing.clear()
+            self._watchdog = threading.Thread(target=self._watch, name="oloproof-watch", daemon=True)
+            self._watchdog.start()
 
     def limiter(self, name: str, requests_per_minute: float | None) -> RateLimiter | None:
         """Suites that call one system or judge keep to one rate."""
@@ -99,6 +102,8 @@ class CallSession:
         for scheduler in self._schedulers.values():
             scheduler.cancel(_ENDED)
         self._linger()
+        if not self.left_calls_running:  # an ordinary test may check that no thread is left
+            self._stop_watching()
         leave_background()
 
     def halt(self, reason: str = _ENDED) -> None:
@@ -109,9 +114,7 @@ class CallSession:
         self.halt()
         if not interrupted:
             self._linger()
-        self._closing.set()
-        if self._watchdog:
-            self._watchdog.join()
+        self._stop_watching()
         if interrupted or self.failure:
             self._flush(closing=True)
         self.recorder.close()
@@ -122,6 +125,12 @@ class CallSession:
             for name, account in self._accounts.items()
             if account.is_blind
         ]
+
+    def _stop_watching(self) -> None:
+        self._closing.set()
+        if self._watchdog:
+            self._watchdog.join()
+        self._watchdog = None
 
     def _linger(self) -> None:
         """A call that is in flight has been paid for, so its replies are worth a short wait."""
