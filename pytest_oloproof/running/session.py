@@ -55,7 +55,7 @@ class CallSession:
 
     @cached_property
     def recorder(self) -> Recorder:
-        return Recorder(self.cache, self.secrets)
+        return Recorder(self.cache, self.secrets, self.key)
 
     @property
     def spend(self) -> Spend:
@@ -88,7 +88,9 @@ class CallSession:
         """Enforce timeouts and write the journal from a thread, until the calls next settle."""
         if self._schedulers and self._watchdog is None:
             self._closing.clear()
-            self._watchdog = threading.Thread(target=self._watch, name="oloproof-watch", daemon=True)
+            self._watchdog = threading.Thread(
+                target=self._watch, name="oloproof-watch", daemon=True
+            )
             self._watchdog.start()
 
     def limiter(self, name: str, requests_per_minute: float | None) -> RateLimiter | None:
@@ -102,7 +104,9 @@ class CallSession:
         for scheduler in self._schedulers.values():
             scheduler.cancel(_ENDED)
         self._linger()
-        if not self.left_calls_running:  # an ordinary test may check that no thread is left
+        for scheduler in self._schedulers.values():  # an ordinary test may check for stray threads
+            scheduler.end_idle_threads()
+        if not self.left_calls_running:
             self._stop_watching()
         leave_background()
 

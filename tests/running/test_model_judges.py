@@ -47,6 +47,31 @@ def test_an_evaluator_that_asks_a_model_is_a_judge_but_a_body_is_not(
     assert (outcome.decisions["floor"][0], outcome.decisions["body"][0]) == (state, "PASS")
 
 
+def test_an_evaluator_that_asks_a_model_through_a_fixture_is_a_judge(workspace, service):
+    service.answer = lambda request: REPLY
+    workspace.write(
+        "test_bot.py",
+        f"""
+        import pytest, requests
+        from pytest_oloproof import Case, evaluator
+
+        @pytest.fixture
+        def opinion(output):
+            asked = dict(model="m", messages=[dict(role="user", content=output)])
+            return requests.post("{service.url}/v1/chat/completions", json=asked)
+
+        @evaluator
+        def right(opinion): return opinion.ok
+
+        @pytest.mark.oloproof(cases=[Case(input=n) for n in range(20)], system=lambda n: str(n))
+        def test_it(right): ...
+        """,
+    )
+    workspace.policy(floor(0.5))
+    outcome = workspace.gate()
+    assert outcome.decisions["floor"] == ("INSUFFICIENT_EVIDENCE", "evaluator_not_validated")
+
+
 @pytest.mark.parametrize("options", [(), ("-n2",)])
 def test_a_judge_grades_its_calibration_examples_too(workspace, options):
     conftest = """
