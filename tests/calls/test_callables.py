@@ -358,7 +358,14 @@ def test_no_thread_of_a_suites_calls_is_left_for_the_next_test(workspace):
         def test_no_leak():
             assert "oloproof-call" not in [each.name for each in threading.enumerate()]
     """
-    workspace.suite("p" * 12, concurrency=4)
+    app = """
+        import time
+
+        def answer(given):
+            time.sleep(0.02)
+            return {"label": "yes"}
+    """
+    workspace.suite("p" * 12, app, concurrency=4)
     workspace.write("test_after.py", test)
     outcome = workspace.pytest("oloproof.yaml", "test_after.py")
     assert outcome.code == 0, outcome.text
