@@ -13,11 +13,13 @@ from pytest_oloproof.reuse.cache import Cache
 from pytest_oloproof.store.location import store_path
 from pytest_oloproof.store.project import Project
 from pytest_oloproof.store.runs import Listing
+from pytest_oloproof.store.stamps import is_outdated
 
 
 def runs(options: argparse.Namespace) -> int:
     project = Project(options.folder)
     history = project.runs.history()[: options.most] if project.has_store else []
+    history = [_with_new_ratings(project, each) for each in history]
     if options.json:
         show_json([_listing_data(each) for each in history])
     else:
@@ -43,6 +45,17 @@ def prune(options: argparse.Namespace) -> int:
     return 0
 
 
+def _with_new_ratings(project: Project, entry: Listing) -> Listing:
+    if not is_outdated(project.folder, entry.summary):
+        return entry
+    with project.database.reading() as connection:
+        if project.database.read_format(connection) == 1:  # storing a summary would upgrade it
+            return entry
+    from pytest_oloproof.review.history import summarize_again  # which loads the statistics
+
+    return Listing(entry.run, summarize_again(project, *entry))
+
+
 def _total_size(files: Iterable[Path]) -> int:
     return sum(file.stat().st_size for file in files if file.exists())
 
@@ -50,7 +63,8 @@ def _total_size(files: Iterable[Path]) -> int:
 def _listing_data(entry: Listing) -> dict[str, Any]:
     run = entry.run
     about = {"run_id": run.id, "started": run.started, "user": run.user, "commit": run.commit}
-    return about | {"status": entry.status, **entry.summary}
+    summary = {key: value for key, value in entry.summary.items() if not key.startswith("ratings_")}
+    return about | {"status": entry.status, **summary}
 
 
 def _listing_lines(entry: Listing) -> Iterator[Line]:
@@ -60,4 +74,5 @@ def _listing_lines(entry: Listing) -> Iterator[Line]:
     yield Line("  ".join(filter(None, [run.id, started, entry.status, action])), "bold")
     headline = summary.get("headline")
     details = [headline and f"{headline['name']} {headline['text']}", *summary.get("systems", ())]
+    details += ["without later ratings"] * ("undecidable" in summary)
     yield Line("  " + " · ".join(filter(None, [*details, run.user, (run.commit or "")[:7]])))

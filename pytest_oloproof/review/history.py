@@ -3,8 +3,6 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from pytest_oloproof.deciding import verdict_as_run
@@ -13,20 +11,20 @@ from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.model.run import Run
 from pytest_oloproof.report.data import listing_summary
 from pytest_oloproof.report.html.headline import headline
-from pytest_oloproof.review.versions import digest_files
 from pytest_oloproof.store.database import StoreError
 from pytest_oloproof.store.project import Project
-from pytest_oloproof.store.ratings import ratings_paths
 from pytest_oloproof.store.runs import Listing
+from pytest_oloproof.store.stamps import is_outdated, stamp_ratings
 
 
 def digest_ratings(project: Project, run: Run) -> str:
-    return digest_files(project.folder / name for name in _list_ratings_files(run))
+    return str(stamp_ratings(project.folder, run)["ratings_digest"])
 
 
 def update_summary(project: Project, run: Run) -> Verdict:
     """Decide the run again, and store what the history shows of it."""
-    stamp = _make_stamp(project, run)  # first, so that a rating made meanwhile outdates the summary
+    # The stamp comes first, so that a rating made meanwhile outdates the summary.
+    stamp = stamp_ratings(project.folder, run)
     verdict = verdict_as_run(project, run)
     _store_summary(project, run, _summarize(verdict) | stamp)
     return verdict
@@ -37,23 +35,23 @@ def update_listings(
 ) -> Iterator[Listing]:
     """Summarize again the runs whose ratings have changed. Once time is up, they are `outdated`."""
     deadline = time.monotonic() + budget_s
-    digest = cache(lambda names: digest_files(project.folder / name for name in names))
     for run, summary in listings:
-        files = tuple(summary.get("ratings_files", ()))
-        if "complete" not in summary or summary.get("ratings_digest") == digest(files):
+        # The summary that pytest stores lacks what only the UI shows.
+        is_brief = "complete" in summary and summary.keys().isdisjoint(("title", "undecidable"))
+        if not (is_brief or is_outdated(project.folder, summary)):
             yield Listing(run, summary)
         elif time.monotonic() < deadline:
-            yield Listing(run, _summarize_again(project, run, summary))
+            yield Listing(run, summarize_again(project, run, summary))
         else:
             yield Listing(run, {**summary, "outdated": True})
 
 
-def _summarize_again(project: Project, run: Run, old: Mapping[str, Any]) -> dict[str, Any]:
+def summarize_again(project: Project, run: Run, old: Mapping[str, Any]) -> dict[str, Any]:
     """A run that cannot be decided here keeps its summary. Opening the run says why."""
     summary = {**old, "undecidable": True}
     with suppress(OloproofError):
         run = project.runs.load(run.id)
-        stamp = _make_stamp(project, run)
+        stamp = stamp_ratings(project.folder, run)
         summary |= stamp
         summary = _summarize(verdict_as_run(project, run)) | stamp
     _store_summary(project, run, summary)
@@ -64,18 +62,6 @@ def _store_summary(project: Project, run: Run, summary: Mapping[str, Any]) -> No
     if project.has_store and run.suites:  # a run that is still going has none yet
         with suppress(StoreError):  # a read-only store must still open
             project.runs.summarize(run.id, summary)
-
-
-def _make_stamp(project: Project, run: Run) -> dict[str, Any]:
-    """Which ratings a summary was made with."""
-    return {
-        "ratings_files": _list_ratings_files(run),
-        "ratings_digest": digest_ratings(project, run),
-    }
-
-
-def _list_ratings_files(run: Run) -> list[str]:
-    return sorted({str(path) for suite in run.suites for path in ratings_paths(Path(), suite)})
 
 
 def _summarize(verdict: Verdict) -> dict[str, Any]:

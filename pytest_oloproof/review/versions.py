@@ -1,11 +1,6 @@
 """Telling whether what a person saw is still what is on disk."""
 
-import hashlib
-from collections.abc import Iterable
-from pathlib import Path
-
 from pytest_oloproof.errors import ConfigError
-from pytest_oloproof.files.text import read_bytes
 from pytest_oloproof.model.rating import Rating
 
 
@@ -22,9 +17,3 @@ def describe_conflict(current: Rating | None, *, is_blind: bool = False) -> Conf
     else:
         news = f"{current.by} rated this {current.word} meanwhile"
     return ConflictError(f"{news}, so nothing was saved.")
-
-
-def digest_files(paths: Iterable[Path]) -> str:
-    """Changes whenever one of the files does. A file that is absent counts as empty."""
-    contents = (read_bytes(path) if path.exists() else b"" for path in sorted(set(paths)))
-    return "".join(hashlib.sha256(content).hexdigest()[:16] for content in contents)

@@ -15,6 +15,7 @@ from pytest_oloproof.store import codec, format1
 from pytest_oloproof.store.blobs import drop_unused_blobs
 from pytest_oloproof.store.database import Database, StoreError
 from pytest_oloproof.store.records import Record
+from pytest_oloproof.store.stamps import stamp_ratings
 from pytest_oloproof.store.suites import SuiteAddress, SuiteReader, write_suite
 
 _EXPIRING_TABLES = "details", "messages"
@@ -52,6 +53,8 @@ class Runs:
     def save(self, run: Run, summary: Mapping[str, Any], *, listed: bool = True) -> None:
         """Store the run whole or not at all. A baseline from a file is kept, but not listed."""
         suites = compact([codec.suite_header(suite) for suite in run.suites])
+        with suppress(ConfigError):  # unreadable ratings must not cost the run
+            summary = summary and {**summary, **stamp_ratings(self._database.folder, run)}
         with self._database.writing() as connection:
             connection.execute(
                 """INSERT INTO runs VALUES (NULL, ?, NULL, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
@@ -112,7 +115,8 @@ class Runs:
                 name for name, counts, owner in rows if counts and not (owner and alive(owner))
             ]
             if steps_back >= len(ended):
-                raise ConfigError(f"the store has {len(ended)} runs", key=reference)
+                problem = f"the store has {len(ended)} ended, and `pytest-oloproof runs` lists them"
+                raise ConfigError(f"there is no such run: {problem}", key=reference)
             return str(ended[steps_back])
         found = [name for name, _, _ in rows if name.startswith((reference, f"run_{reference}"))]
         if len(found) != 1:

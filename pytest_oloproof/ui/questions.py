@@ -22,7 +22,8 @@ from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import ABSENT, digest, excerpt, pick, plain
 from pytest_oloproof.registry import INSTALLED
 from pytest_oloproof.review.ground_truth import Truth
-from pytest_oloproof.review.versions import ConflictError, digest_files
+from pytest_oloproof.review.versions import ConflictError
+from pytest_oloproof.store.stamps import digest_files
 
 SUITE_FILE = "oloproof.yaml"
 _DERIVED_ID = re.compile(r"[0-9a-f]{12}(-\d+)?")
