@@ -48,12 +48,18 @@ def with_observations(suite: SuiteRun, other: SuiteRun, *, prefer_other: bool = 
     return replace(suite, criteria=tuple(criteria))
 
 
+def _without_values(suite: SuiteRun) -> SuiteRun:
+    """What a `callable` metric came to on one shard says nothing of the whole."""
+    metrics = ({k: v for k, v in each.items() if k != "stored_values"} for each in suite.metrics)
+    return replace(suite, metrics=tuple(metrics))
+
+
 def _join(ours: SuiteRun, theirs: SuiteRun) -> SuiteRun:
     if ours.looks or theirs.looks:
         raise ConfigError("a run with early stopping cannot be a shard")
     ours, theirs = (
-        with_observations(ours, theirs),
-        with_observations(theirs, ours, prefer_other=True),
+        _without_values(with_observations(ours, theirs)),
+        _without_values(with_observations(theirs, ours, prefer_other=True)),
     )
     for part in (
         "cases",
