@@ -54,7 +54,7 @@ def _failure_lines(run: Run) -> Iterator[Line]:
         yield Line(f"{owner}{cases.title(suite, case, result)}  {result.outcome}", "bold")
         yield from cases.failure_lines(result)
     total = sum(len(suite.results) for suite in run.suites)
-    yield Line(f"{len(failures):,} of {total:,} did not pass. `--case ID` shows one whole.")
+    yield Line(f"{len(failures):,} of {total:,} did not pass. `--case ID` shows one in full.")
 
 
 def _case_lines(suite: SuiteRun, case: Case, results: list[Result]) -> Iterator[Line]:

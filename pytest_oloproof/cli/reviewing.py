@@ -36,6 +36,9 @@ def review(options: argparse.Namespace) -> int:
         raise ConfigError(f"give `--case ID` with one of {actions}")
     if options.group and not options.accept_output:
         raise ConfigError("goes with --accept-output", key="--group")
+    for name in "column", "columns", "rows", "sheet":
+        if getattr(options, name) and not options.labels:
+            raise ConfigError("goes with --import", key=f"--{name}")
     if options.sample == 0:
         raise ConfigError("must be at least 1", key="--sample")
     if options.sample and options.accept_output:
@@ -173,6 +176,6 @@ def _say(options: argparse.Namespace, text: str) -> None:
 
 
 def _layout(options: argparse.Namespace) -> SheetLayout:
-    columns = None if options.columns is None else options.columns.split(",")
+    columns = None if options.columns is None else re.split(r"\s*,\s*", options.columns.strip())
     given = {"columns": columns, "rows": options.rows, "sheet": options.sheet}
     return Document.of_keywords(given, Path(options.labels), 0).validate(SheetLayout)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pytest_oloproof.errors import listing, tallies
 from pytest_oloproof.gate.agreement import Agreement
 from pytest_oloproof.gate.analysis import SuiteAnalysis
+from pytest_oloproof.gate.metrics.function import FunctionMetric
 from pytest_oloproof.gate.metrics.rates import flaky_cases
 from pytest_oloproof.gate.pairing import Pairing
 from pytest_oloproof.gate.rules import Decision, failures
@@ -25,10 +26,11 @@ _BY_REASON = {
     "conftest.py, so decide the rule there, or move the class to an installed plugin.",
     "no_baseline": "Name a run to compare with: `--oloproof-baseline FILE` for pytest, or "
     "`--baseline FILE` for `gate`.",
-    "policy_requires_review": "The policy leaves this rule to a person.",
-    "unsupported_dependence_structure": "The policy's method cannot model these cases; "
-    "remove `cluster_method` or `difference_method` to use the default.",
-    "value_undefined": "Add cases on which it is defined, or remove the rule.",
+    "policy_requires_review": "The policy asks for a person to decide this rule. Read its figures, "
+    "and release by hand if they are good enough.",
+    "unsupported_dependence_structure": "Remove `cluster_method` or `difference_method` from the "
+    "policy: the default method allows for groups and replicates.",
+    "value_undefined": "Add cases that give the metric a value, or remove the rule.",
 }
 # What to say where a criterion fails on every case, by the commonest fault of its judgments.
 _BY_FAULT = {
@@ -58,7 +60,7 @@ def advice(decision: Decision, verdict: Verdict) -> str:
         )
     if reason == "score_out_of_range":
         stray = analysis.score_out_of_range(rule, found.metric)
-        return f"The interval rests on the declared range, so fix that or the evaluator. {stray}."
+        return f"Widen the declared range, or fix what gave this score: {stray}."
     if "evaluator_not_validated" in decision.reasons:
         return judges.how_to_validate(decision, verdict)
     if len(analysis.unanswered()):
@@ -75,11 +77,12 @@ def advice(decision: Decision, verdict: Verdict) -> str:
     if rule.is_observed and reason != "no_observations":
         return lost or "Run every case here and in the baseline: one side lacks some values."
     if reason == "missingness_unbounded":
-        return f"{lost} Or say how many may be left out, with `max_missing_fraction` on the rule."
+        allow = "To accept a share of missing values, set `max_missing_fraction` on the rule."
+        return f"{lost} {allow}".strip()
     if found.metric.is_pass_fail and (rule.min == 1 or rule.max == 0):
         return "No sample can prove a perfect rate; use `kind: observed_count` to allow no failure."
     if ahead := needed_sample_size(decision, verdict.policy.min_clusters):
-        copies = "" if found.values.repeats is None else "Copies of an input do not count."
+        copies = "" if found.values.repeats is None else "Add new inputs: repeats count once."
         is_corrected = found.basis in ("sample", "carried_over")
         outlook = (
             judges.outlook_text(ahead, decision, verdict) if is_corrected else outlook_text(ahead)
@@ -113,44 +116,50 @@ def _suggest_observed(decision: Decision) -> str:
 
 
 def outlook_text(ahead: SampleSize) -> str:
-    side = "The estimate is on the wrong side: at" if ahead.wrong_side else "At"
+    side = judges.outlook_opening(ahead)
     if ahead.more is None:
-        return f"{side} this rate, not even a million {ahead.unit} would make it PASS."
+        return f"{side}, not even a million {ahead.unit} would make it PASS."
     more = count_of(ahead.more, f"more {ahead.unit.removesuffix('s')}")
     effect = "make it FAIL" if ahead.wrong_side else "decide it"
-    return f"{side} this rate, about {more} would {effect}."
+    return f"{side}, about {more} would {effect}."
 
 
 def _after_failing(decision: Decision, verdict: Verdict) -> str:
     rule, found = decision.rule, decision.estimate
-    misses = command_text(verdict, "inspect", "--failures")
-    if rule.kind == "observed_count":
-        unit = "group" if found.metric.by_group else "case"
-        return f"Fix the {count_of(failures(found)[0], unit)} that missed: see {misses}."
     metric, lower, seen = found.metric, found.interval.lower or 0, decision.observation
-    if seen and decision.reasons == ("observed_broken_exceed_limit",):
-        accept = " If the change is intended, save a new baseline." * rule.needs_baseline
-        return f"Fix what broke: see {misses}.{accept}"
     too_high = lower > 0 if rule.kind == "equivalence" else rule.wants_less
     if seen and rule.max is not None:  # it may have a `min` too
         too_high = seen.lowest > rule.max
-    # Whether each case has a value of its own.
-    has_cases = metric.is_paired and not metric.by_group and metric.kind != "set"
-    if (
-        metric.is_pass_fail
-        and metric.criteria
-        and not too_high
-        and not (rule.compares and has_cases)
-    ):
-        return f"Fix the cases that missed: see {misses}."
-    if not has_cases:
-        side = "higher" if too_high else "lower"
-        return f"The value is {side} than the rule allows; check that it points the right way."
-    case = verdict.analysis_behind(decision).worst_case(found, highest=too_high)
-    suite = [f"--suite={found.suite}"] if len(verdict.analyses) > 1 else []
-    suite += [] if found.system is None else [f"--system={found.system}"]
-    command = command_text(verdict, "inspect", f"--case={case}", *suite)
-    return f"Start with the case that counts most against it: {command}."
+
+    def inspect_case(case_id: str) -> str:
+        suite = [f"--suite={found.suite}"] if len(verdict.analyses) > 1 else []
+        suite += [] if found.system is None else [f"--system={found.system}"]
+        return command_text(verdict, "inspect", f"--case={case_id}", *suite)
+
+    def inspect_worst(*, highest: bool) -> str:
+        return inspect_case(verdict.analysis_behind(decision).worst_case(found, highest=highest))
+
+    # `--failures` lists what criteria missed, so it has nothing on a metric that rests on none.
+    misses = metric.criteria and f"see {command_text(verdict, 'inspect', '--failures')}"
+    if rule.kind == "observed_count":
+        count = count_of(failures(found)[0], "group" if metric.by_group else "case")
+        where = misses or f"start with {inspect_worst(highest=False)}"
+        return f"Fix the {count} that missed: {where}."
+    if seen and decision.reasons == ("observed_broken_exceed_limit",):
+        accept = " If the change is intended, save a new baseline." * rule.needs_baseline
+        return f"Fix what broke: {misses or f'start with {inspect_case(seen.broken[0])}'}.{accept}"
+    has_case_values = metric.kind != "set" and not metric.by_group
+    has_case_values &= metric.is_paired or not rule.compares
+    if has_case_values and (rule.compares or too_high or not (misses and metric.is_pass_fail)):
+        return (
+            f"Start with the case that counts most against it: {inspect_worst(highest=too_high)}."
+        )
+    if misses and not too_high:
+        return f"Fix the cases that missed: {misses}."
+    return (
+        f"`{metric.name}` is {'higher' if too_high else 'lower'} than the rule allows, and no one "
+        "case decides it. Improve the system, or change the rule if it asks for too much."
+    )
 
 
 def _about_missing(decision: Decision, verdict: Verdict) -> str:
@@ -158,6 +167,11 @@ def _about_missing(decision: Decision, verdict: Verdict) -> str:
     if not (missing := found.counts.missing):
         return ""
     lost = f"{count_of(missing, 'value')} {'is' if missing == 1 else 'are'} missing"
+    if isinstance(found.metric, FunctionMetric) and found.metric.wanted:
+        return (
+            f"Only pytest calls `{found.metric.callable}`, and it stored no value for this set of "
+            "outputs. Run pytest on the whole suite, without shards, with this policy and baseline."
+        )
     if not found.values.counts().missing:
         if rival:
             return f"{lost} for `{rival}`: see {command_text(verdict, 'inspect', '--failures')}."
@@ -234,24 +248,25 @@ def _analysis_remarks(analysis: SuiteAnalysis) -> Iterator[str]:
         yield f"{name} is decided without {count_of(left_out, 'case')}, skipped or deselected."
     if len(suite.looks) > 1 and suite.stopped_after != 0:
         level = f"{analysis.views[-1].confidence * 100:.4g}%"
-        yield f"To allow for its early looks, the intervals of {name} are at {level}."
+        yield f"The intervals of {name} are widened to {level}, since the run could stop early."
     if absent := analysis.metrics.unavailable:
-        yield f"Not shown, since their classes are not loaded here: {listing(absent)}."
+        yield f"Metrics not shown, since their classes are not loaded here: {listing(absent)}."
     for criterion, ids in flaky_cases(analysis.table, analysis.views[-1].rows).items():
         count = count_of(len(ids), "case")
         yield f"{count} of {name} both passed and missed {criterion} (flaky): {listing(ids)}."
     for criterion, leans in position_biases(suite).items():
         yield (
             f"{criterion} is the win rate of {name} against the baseline, with a tie as half. "
-            f"Its position bias is {sum(leans) / len(leans):+.0%} over {len(leans):,} pairs: "
-            "above 0, the judge favours the output shown first. Asking in both orders cancels it."
+            f"Its position bias is {sum(leans) / len(leans):+.0%} over "
+            f"{count_of(len(leans), 'pair')}: above 0, the judge favours the output shown first. "
+            "Asking in both orders cancels it."
         )
     if has_same_outputs(analysis):
         yield f"Every output of {name} equals the baseline's."
     if analysis.baseline:
         metrics = (each.metric for each in analysis.main_estimates)
         if apart := [each.name for each in metrics if not analysis.is_comparable(each)]:
-            yield f"Not compared, since the baseline was judged otherwise: {listing(apart)}."
+            yield f"Not compared, since the baseline was measured differently: {listing(apart)}."
 
 
 def position_biases(suite: SuiteRun) -> dict[str, list[float]]:

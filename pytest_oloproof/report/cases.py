@@ -168,7 +168,8 @@ def _labelled_lines(label: str, value: Any) -> Iterator[Line]:
 
 
 def _table_lines(side: str, table: dict[str, Any]) -> Iterator[Line]:
-    yield Line(f"  {side}: {table['error'] or format(table['total'], ',') + ' rows'}")
+    size = table["error"] or f"{table['total']:,} row{'s' * (table['total'] != 1)}"
+    yield Line(f"  {side}: {size}")
     marks = {tuple(mark) for mark in table["marks"]}
     rows = [
         [

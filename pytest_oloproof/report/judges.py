@@ -24,6 +24,14 @@ def explain_corrections(verdict: Verdict) -> Iterator[str]:
     for found in (*shown, *gated):
         if sentence := _explain(found, verdict):
             yield sentence
+    for decision in verdict.decisions if verdict.policy.require_validated_evaluators else ():
+        if decision.rule.is_observed and decision.state == "PASS" and decision.estimate.correction:
+            judges = (each for side in _sides(decision, verdict) for each in side.judges)
+            if not all(each.labels.is_complete for each in judges):
+                yield (
+                    f"The rule {decision.rule.id} trusts a judge that people checked on other "
+                    "outputs. It may miss a new kind of mistake."
+                )
 
 
 def _explain(found: Estimate, verdict: Verdict) -> str | None:
@@ -35,7 +43,8 @@ def _explain(found: Estimate, verdict: Verdict) -> str | None:
     if correction.basis == "people":
         return f"People have rated every output for {name}, so the judge plays no part in it."
     if correction.basis == "judge":
-        if verdict.policy.require_validated_evaluators:
+        is_gated = verdict.analysis_of(found).gates(found.metric)
+        if verdict.policy.require_validated_evaluators or not is_gated:
             return f"The figure for {name} is the judge's own. People might say otherwise."
         return (
             f"The gate takes the judge's own word for {name}, since the policy sets "
@@ -43,18 +52,21 @@ def _explain(found: Estimate, verdict: Verdict) -> str | None:
         )
     alone, corrected = map(found.scale.figure, (correction.judge_estimate, found.interval.estimate))
     opening = f"The judge alone puts {name} at {alone}."
+    checked = count_of(
+        correction.labels, "output" if correction.basis == "sample" else "other output"
+    )
     if correction.basis == "sample":
         enlarged = (
             f" Since the sample was enlarged, its interval is at {found.confidence * 100:.4g}%."
         )
         return (
-            f"{opening} People checked {correction.labels:,} outputs picked at random, and "
+            f"{opening} People checked {checked} picked at random, and "
             f"allowing for the mistakes that the judge made on those, they would put it at "
             f"about {corrected} if they read them all.{enlarged if correction.looks > 1 else ''}"
         )
     outcome = f"people would put it at about {corrected}"
     return (
-        f"{opening} Allowing for the mistakes that it made on {correction.labels:,} other outputs, "
+        f"{opening} Allowing for the mistakes that it made on {checked}, "
         f"{'nothing can be said yet' if found.interval.estimate is None else outcome}. This "
         "assumes that the judge errs as often now as it did then (`assume_stable_judge`)."
     )
@@ -95,6 +107,10 @@ def how_to_validate(decision: Decision, verdict: Verdict) -> str:
     return f"{advice} Or give the judge a `calibration` file of labelled examples{needs}."
 
 
+def outlook_opening(ahead: SampleSize) -> str:
+    return "The measured value itself breaks the rule. " * ahead.wrong_side + "At this rate"
+
+
 def outlook_text(ahead: SampleSize, decision: Decision, verdict: Verdict) -> str:
     """Whether more labels or more cases would decide a corrected rule, and how many."""
     found, sides = decision.estimate, _sides(decision, verdict)
@@ -111,19 +127,19 @@ def outlook_text(ahead: SampleSize, decision: Decision, verdict: Verdict) -> str
         ways.append(f"about {more} in a `calibration` file")
     if ahead.more:
         ways.append(f"about {count_of(ahead.more, 'more ' + ahead.unit.removesuffix('s'))}")
-    side = "The estimate is on the wrong side: at" if ahead.wrong_side else "At"
+    side = outlook_opening(ahead)
     if ways:
         effect = "make it FAIL" if ahead.wrong_side else "decide it"
-        text = f"{side} this rate, {' or '.join(ways)} would {effect}."
+        text = f"{side}, {' or '.join(ways)} would {effect}."
     elif found.interval.estimate is None:
         text = "The labels do not yet show that the judge tells good outputs from bad ones."
     else:
-        text = f"{side} this rate, it would take both more labels and more {ahead.unit}."
+        text = f"{side}, it would take both more labels and more {ahead.unit}."
     if found.basis == "sample":
         return text
     judges = [judge.labels for side in sides for judge in side.judges]
     own_labels = _ask_for_labels(decision, verdict, judges)
-    return f"{text} Labels of these very outputs say more. {own_labels}"
+    return f"{text} Rating this run's own outputs gives a narrower interval. {own_labels}"
 
 
 def _ask_for_labels(decision: Decision, verdict: Verdict, judges: list[JudgeLabels]) -> str:

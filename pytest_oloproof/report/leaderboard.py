@@ -31,7 +31,8 @@ def _cells(standing: Standing) -> dict[str, str]:
     found, difference, could_be_best, cost, latency = standing
     return {
         "System": found.system or "",
-        "Value": found.scale.figure(found.interval.estimate),
+        "Value": found.scale.figure(found.interval.estimate)
+        + " (uncorrected)" * (found.basis == "judge"),
         "From the leader": numbers.figure_and_bounds(difference) if difference else "",
         "Best?": "could be" if could_be_best else "no",
         "Cost": "" if cost is None else f"{cost:.3g} USD",

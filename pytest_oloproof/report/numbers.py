@@ -4,11 +4,12 @@ from pytest_oloproof.gate.estimate import Estimate
 from pytest_oloproof.gate.policy import Rule
 from pytest_oloproof.gate.rules import Decision, failures
 from pytest_oloproof.gate.scale import Scale as Scale
+from pytest_oloproof.report.phrases import count_of
 
 
 def figure_and_bounds(found: Estimate) -> str:
-    scale = found.scale
-    return f"{scale.figure(found.interval.estimate)}  {scale.bounds(found.interval)}"
+    figure, interval = found.scale.figure(found.interval.estimate), found.interval
+    return figure if interval.method == "none" else f"{figure}  {found.scale.bounds(interval)}"
 
 
 def pending_range(found: Estimate) -> str | None:
@@ -20,7 +21,7 @@ def counts_text(found: Estimate) -> str:
     counts = found.counts
     if found.baseline_values is not None and found.metric.is_paired:
         observed = f"{counts.observed:,} paired"
-    elif found.passed is not None:
+    elif found.passed is not None and found.basis not in ("sample", "carried_over"):
         observed = f"{found.passed:,} / {counts.observed:,} observed"
     else:
         observed = f"{counts.observed:,} observed"
@@ -37,7 +38,7 @@ def structure_text(found: Estimate) -> str:
     if interval.clusters is not None:
         weight = "by case" if found.values.largest_is_certain else "each counting once"
         weight = "by case, approximate" if interval.approximate else weight
-        parts.append(f"{interval.clusters:,} groups, {weight}")
+        parts.append(f"{count_of(interval.clusters, 'group')}, {weight}")
     elif found.metric.by_group:
         parts.append("counted in groups")
     if found.values.repeats is not None and found.values.largest_units()[1] > 1:

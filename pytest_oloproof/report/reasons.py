@@ -47,7 +47,7 @@ _SENTENCES = {
     "evaluator_not_validated": "The metric rests on a model judge that people have not checked "
     "enough.",
     "insufficient_clusters": "There are too few groups to trust an approximate interval.",
-    "interval_unavailable": "These cases give no bound on the side that the rule needs.",
+    "interval_unavailable": "These cases do not show how bad the true value could be.",
 }
 
 

@@ -1,7 +1,6 @@
 """The summary at the end of a run: legible at 80 columns, and without colour."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,7 +42,9 @@ def _summary(verdict: Verdict, folder: Path) -> Iterator[Line]:
     about += [f"baseline {verdict.baseline.id}"] if verdict.baseline else []
     yield from wrapped(" · ".join([*about, f"{policy.confidence_level * 100:g}% intervals"]))
     if folder != nearest_project(Path.cwd()):
-        yield from wrapped(f"To reach it from here, add `-C {shown_path(folder)}` to commands.")
+        yield from wrapped(
+            f"To find this run from here, add `-C {shown_path(folder)}` to commands."
+        )
     if verdict.decisions:
         yield Line()
     for decision in verdict.decisions:
@@ -126,7 +127,7 @@ def _metrics(analysis: SuiteAnalysis, *, has_rules: bool) -> Iterator[Line]:
         name, gated = found.metric.name, analysis.gates(found.metric)
         ungated = "not gated" if has_rules and not gated else ""
         yield from _estimate(name, found, [numbers.structure_text(found), ungated])
-        if difference := analysis.differences.get(name):
+        if (difference := analysis.differences.get(name)) and difference.counts.observed:
             method = numbers.method_text(difference)
             yield from _estimate("against the baseline", difference, [method], indent="  ")
         if flipped := analysis.flips.get(name):
@@ -136,10 +137,10 @@ def _metrics(analysis: SuiteAnalysis, *, has_rules: bool) -> Iterator[Line]:
         if gated or not has_rules:
             yield from _slices(analysis.slices(found.metric))
     for confusion in analysis.confusions:
-        errors = Counter({pair: n for pair, n in confusion.counts.items() if pair[0] != pair[1]})
-        common = (f"{wanted} as {got} ({n:,})" for (wanted, got), n in errors.most_common(_WEAKEST))
+        errors = confusion.mistakes[:_WEAKEST]
+        common = (f"{wanted} taken for {got} ({n:,})" for (wanted, got), n in errors)
         yield from wrapped(
-            f"{confusion.name} most often takes {', '.join(common)}" if errors else ""
+            f"Commonest mistakes of {confusion.name}: {', '.join(common)}" if errors else ""
         )
 
 

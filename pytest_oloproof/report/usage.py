@@ -26,7 +26,7 @@ def _spend_text(run: Run) -> str | None:
     spend = run.spend
     if not spend.tokens and not spend.usd:
         return None
-    text = f"Spent: {spend.calls:,} calls · {spend.tokens:,} tokens"
+    text = f"Spent: {spend.calls:,} call{'s' * (spend.calls != 1)} · {spend.tokens:,} tokens"
     if not spend.usd:
         return text
     partial = f" (partial: no price for {listing(spend.unpriced)})" if spend.unpriced else ""

@@ -49,7 +49,18 @@ class Confusion(NamedTuple):
     """A confusion matrix, which the reports draw."""
 
     name: str
-    counts: dict[tuple[str, str], int]  # by expected and then predicted label
+    # The case id and replicate of each answer, by its expected and then its predicted label.
+    answers: dict[tuple[str, str], list[tuple[str, int]]]
+
+    @property
+    def counts(self) -> dict[tuple[str, str], int]:
+        return {pair: len(each) for pair, each in self.answers.items()}
+
+    @property
+    def mistakes(self) -> list[tuple[tuple[str, str], int]]:
+        """The commonest first."""
+        wrong = ((pair, count) for pair, count in self.counts.items() if pair[0] != pair[1])
+        return sorted(wrong, key=lambda each: -each[1])
 
 
 class MetricFamily(StrictModel):

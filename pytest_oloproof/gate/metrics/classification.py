@@ -1,6 +1,6 @@
 """A criterion read as a classifier: a confusion matrix, and precision, recall and F1."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -56,10 +56,13 @@ class Classification(MetricFamily):
     def confusion(self, table: Table, rows: Rows) -> Confusion:
         labels = _labels_of(self._classifier(table.suite), table)
         names, seen = list(labels.codes), labels.right.status[rows] == OBSERVED
-        expected, predicted = labels.expected[rows][seen], labels.predicted[rows][seen]
-        pairs = Counter(zip(expected.tolist(), predicted.tolist(), strict=True))
-        counts = {(names[wanted], names[got]): count for (wanted, got), count in pairs.items()}
-        return Confusion(self.id, dict(sorted(counts.items())))
+        expected, predicted = labels.expected.tolist(), labels.predicted.tolist()
+        answers = defaultdict(list)
+        at, replicates = np.nonzero(seen)
+        for row, replicate in zip(rows[at].tolist(), replicates.tolist(), strict=True):
+            pair = names[expected[row][replicate]], names[predicted[row][replicate]]
+            answers[pair].append((table.suite.cases[row].id, replicate))
+        return Confusion(self.id, dict(sorted(answers.items())))
 
     def _classifier(self, suite: SuiteRun) -> Criterion:
         return self.choose("criterion", self.criterion, (c for c in suite.criteria if c.labels))

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pytest_oloproof.gate.analysis import SuiteAnalysis
+from pytest_oloproof.gate.metrics.base import Confusion
 from pytest_oloproof.gate.metrics.rates import flaky_cases
 from pytest_oloproof.gate.rules import Decision
 from pytest_oloproof.gate.table import Table
@@ -29,6 +30,7 @@ _TEXT_BYTES = 10_000_000
 _RICH_ROWS, _RICH_BYTES = 2_000, 8_000_000  # for rows with transcripts or result tables
 _BODIES_PER_BATCH = 100
 _TITLE_WIDTH = 200
+_MOST_MISTAKES = 100
 _URGENCY = ("pending", "broken", "errored", "missed", "flaky", "fixed", "passed", "not run")
 
 Json = dict[str, Any]
@@ -147,6 +149,22 @@ def case_sets(verdict: Verdict, analysis: SuiteAnalysis) -> list[CaseSet]:
     return [CaseSet(word, name, name + owner, ids) for word, name, ids in found if ids]
 
 
+def mistakes(
+    verdict: Verdict, analysis: SuiteAnalysis, confusion: Confusion
+) -> dict[str, tuple[str, str]]:
+    """A classifier's commonest mistakes, each under the label that marks its rows."""
+    owner = confusion.name + _owner_text(verdict, analysis)
+    return {
+        f"{owner}: {_tag_text(wanted)} taken for {_tag_text(got)}": (wanted, got)
+        for (wanted, got), _ in confusion.mistakes[:_MOST_MISTAKES]
+    }
+
+
+def _tag_text(label: str) -> str:
+    """Long labels that begin alike must stay apart."""
+    return label if len(label) <= 80 else f"{label[:70]}… {digest(label)[:8]}"
+
+
 def broken_under(verdict: Verdict, decision: Decision) -> CaseSet | None:
     """A rule has its own list, since it counts edited cases and may compare with another system."""
     if not (decision.observation and decision.observation.broken):
@@ -184,6 +202,10 @@ def _suite_rows(
         for case_id in wanted.intersection(each.ids):
             replicate = _telling_replicate(_results_of(analysis.table, case_id), each)
             marks[case_id, replicate].append((each.word, each.label))
+    for confusion in analysis.confusions:
+        for label, pair in mistakes(verdict, analysis, confusion).items():
+            for place in confusion.answers[pair]:
+                marks[place].append(("mistaken", label))
     for case_id in case_ids:
         case = judged.cases[analysis.table.row_of[case_id]]
         for replicate, rated in enumerate(_results_of(analysis.table, case_id)):

@@ -102,7 +102,6 @@ class Matrix(NamedTuple):
     labels: list[str]
     left_out: int  # classes
     cells: list[tuple[int, int, int, float]]  # row, column, count, share of the expected class
-    mistakes: list[tuple[tuple[str, str], int]]  # the commonest first
 
 
 def matrix(confusion: Confusion) -> Matrix:
@@ -118,5 +117,4 @@ def matrix(confusion: Confusion) -> Matrix:
         for (wanted, got), count in confusion.counts.items()
         if wanted in place and got in place
     ]
-    mistakes = Counter({pair: n for pair, n in confusion.counts.items() if pair[0] != pair[1]})
-    return Matrix(labels, len(trouble) - len(labels), cells, mistakes.most_common())
+    return Matrix(labels, len(trouble) - len(labels), cells)

@@ -1,5 +1,5 @@
 // A run's page: its two tabs, the filters, and the address that names what is open.
-const CASE_FILTERS = ["all", "failures", "pending", "missed", "errored", "passed", "not run", "broken", "fixed", "lower", "higher", "flaky", "rated"];
+const CASE_FILTERS = ["all", "failures", "pending", "missed", "errored", "passed", "not run", "broken", "fixed", "lower", "higher", "flaky", "mistaken", "rated"];
 const TURNS_AROUND = 15;
 
 // A row's body is parsed when it is first needed, together with the others of its batch.
@@ -37,7 +37,7 @@ function runView(extras = {}) {
   const rows = data.rows, load = bodyLoader(rows);
   const severalSuites = rows.some((row) => row.suite !== rows[0].suite), replicated = rows.some((row) => row.replicate);
   const sameCase = (one, other) => one.id === other.id && one.suite === other.suite;
-  const markTags = (row) => [...new Set(row.marks?.map(([word]) => word))].map((word) => tag(word));
+  const markTags = (row) => [...new Set(row.marks?.map(([word]) => word))].filter((word) => word !== "mistaken").map((word) => tag(word));
   const outcomeDot = (row) => el(`i.dot.${row.outcome}`, { role: "img", ariaLabel: WORDS[row.outcome] ?? row.outcome });
   const systemRows = () => ($("system").value ? rows.filter((row) => row.system === $("system").value) : rows);
   let filter = "all", filterLabel = null;
@@ -122,7 +122,7 @@ function runView(extras = {}) {
       const pressed = word === filter, label = pressed ? filterLabel : null;
       const number = systemRows().filter((row) => fitsFilter(row, word, label)).length;
       const text = `${WORDS[word] ?? word}${label ? ` on ${label}` : ""}`;
-      return (pressed || (number > 0 && word !== "failures")) && el("button", text[0].toUpperCase(), text.slice(1), " ", el("small", count(number)), {
+      return (pressed || (number > 0 && !["failures", "mistaken"].includes(word))) && el("button", text[0].toUpperCase(), text.slice(1), " ", el("small", count(number)), {
         ariaPressed: String(pressed),
         onclick: () => {
           [filter, filterLabel] = [word, null];
