@@ -90,7 +90,7 @@ def test_passing_once_is_not_compared_with_passing_three_times():
     decided = verdict(once, MARGIN, baseline=thrice)
     [difference] = decided.differences
     assert difference.interval.estimate == pytest.approx(0)
-    assert "judged otherwise: steady" in prose(decided)
+    assert "measured differently: steady" in prose(decided)
 
 
 def judged_by(made, **definition):
@@ -126,7 +126,7 @@ def test_an_evaluator_that_cannot_be_rebuilt_is_refused_only_where_a_rule_needs_
         verdict(ours, MARGIN, baseline="f" * 30)
     decided = verdict(ours, floor(0.7), baseline="f" * 30)
     assert (decided.exit_code, decided.differences, decided.analyses[0].flips) == (0, [], {})
-    assert "Not compared, since the baseline was judged otherwise: right." in prose(decided)
+    assert "Not compared, since the baseline was measured differently: right." in prose(decided)
 
 
 def test_a_pull_request_against_a_saved_file(workspace):

@@ -249,7 +249,7 @@ def test_declared_metrics_and_slices_through_pytest(workspace):
         "latency_p50": (None, 48),
     }
     assert "lang=de  50.0%" in live.text
-    assert "label most often takes yes as no (4)" in live.text
+    assert "Commonest mistakes of label: yes taken for no (4)" in live.text
     again = workspace.gate("--oloproof-baseline=base.json")
     rates = [each for each in again.report["differences"] if each["kind"] == "rate"]
     assert {each["estimate"] for each in rates} == {0}

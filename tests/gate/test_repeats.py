@@ -87,7 +87,7 @@ def test_the_summary_says_what_was_merged_and_advises_in_distinct_cases():
     text = prose(decided)
     assert "40 cases of demo repeat an input" in text
     assert "count as 5 pieces of evidence" in text
-    assert "about 12 more cases would decide it. Copies of an input do not count." in text
+    assert "about 12 more cases would decide it. Add new inputs: repeats count once." in text
 
 
 @pytest.mark.parametrize(

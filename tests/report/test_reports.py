@@ -31,7 +31,7 @@ TOKENS = {"id": "tokens", "type": "quantile", "source": "input_tokens", "quantil
         ("p" * 10, floor(0.8), {}, "At this rate, about 7 more cases would decide it."),
         ("ppp " * 16, floor(0.8), {"cluster_weighting": "group"}, "about 1 more group would"),
         ("ppp " * 12, floor(0.1), APPROXIMATE, "about 8 more groups would decide it"),
-        ("pf", floor(0.9), {}, "wrong side: at this rate, about 4 more cases would make it FAIL"),
+        ("pf", floor(0.9), {}, "the rule. At this rate, about 4 more cases would make it FAIL"),
         ("pf", floor(0.5), {}, "not even a million cases"),
         ("p" * 99, floor(1), {}, "use `kind: observed_count`"),
         (timed([10] * 30), QUICK, {}, "about 42 more cases"),
@@ -194,7 +194,7 @@ def test_plan_gives_sizes_that_really_decide(workspace):
     assert [verdict("pppppppppf" * n, floor(0.8)).exit_code for n in (tens - 1, tens + 1)] == [3, 0]
     shown = workspace.command("plan").prose
     assert f"For an 80% chance of PASS, plan on {near['to_pass_likely']} cases in all." in shown
-    assert "The estimate is on the wrong side" in shown
+    assert "The measured value itself breaks the rule" in shown
 
 
 REVIEWED = """

@@ -9,8 +9,8 @@ from dataclasses import replace
 import made_runs
 import numpy as np
 import pytest
-from harness import floor
-from made_runs import versus
+from harness import at_most, floor
+from made_runs import changed, prose, versus
 from review.judged_runs import JUDGE, People, judged
 
 from pytest_oloproof import stats
@@ -116,7 +116,8 @@ def test_a_size_given_by_mistake_goes_with_its_ratings(people):
     suite = judged(FAITHFUL)
     people.rate(suite, 30)
     mistake = people.rate(suite, 300, stop_after=1)[0]
-    people.review(suite).take_back(mistake)
+    review = people.review(suite)
+    review.take_back(review.find(mistake.case.id))
     assert people.decision(suite, floor(0.1)).estimate.correction.labels == 30
 
 
@@ -415,3 +416,48 @@ def test_the_interval_holds_peoples_rate_on_natural_questions(tmp_path, public_d
         assert (found.correction[:2], found.interval.clusters) == (("sample", 200), 301)
         held += found.interval.lower <= 816 / 1487 <= found.interval.upper
     assert held >= 19
+
+
+def test_labels_picked_from_an_unfinished_sample_validate_no_judge(people):
+    suite, rule = judged("GGBBP" * 20), at_most(50)
+    review = people.review(suite)
+    for entry in review.sample(100):
+        truth = entry.result.execution.output["truth"]
+        if truth == entry.judgment.passed:  # the doubtful outputs are left for later
+            review.rate(entry, truth, sample=100)
+    decided = people.verdict(suite, rule)
+    assert decided.decisions[0].reasons == ("evaluator_not_validated",)
+    assert "Only a finished sample counts. Rate the 20 sampled outputs" in prose(decided)
+
+
+def test_an_unfinished_sample_can_only_count_against_a_judge(people):
+    suite, rule = judged(FAITHFUL), at_most(300)
+    people.rate(suite, 100)
+    people.rate(suite, 200, stop_after=1)
+    assert people.decision(suite, rule).state == "PASS"
+    review = people.review(suite)
+    for entry in review.sample(200)[101:-1]:
+        review.rate(entry, not entry.judgment.passed, sample=200)
+    assert people.decision(suite, rule).reasons == ("evaluator_not_validated",)
+
+
+def test_labels_correct_a_preference_and_lapse_with_its_baseline(people):
+    def against(rival):
+        def compared(_, result):
+            judgment = Judgment(score=1.0, details={"compared_with": rival})
+            return result._replace(judgments={"right": judgment})
+
+        made = judged([(1.0, 0.5)] * 100, criteria=(replace(JUDGE, score_range=(0, 1)),))
+        return changed(made, compared)
+
+    people.rate(against("old"), 40)
+    decision = people.decision(against("old"), floor(0.8))
+    assert (decision.state, decision.estimate.interval.estimate) == ("FAIL", pytest.approx(0.5))
+    assert "evaluator_not_validated" in people.decision(against("newer"), floor(0.3)).reasons
+
+
+def test_an_observed_rule_says_when_agreement_was_measured_on_other_outputs(people):
+    rule, said = at_most(300), "people checked on other outputs"
+    people.rate(judged(FAITHFUL), 100)
+    assert said not in prose(people.verdict(judged(FAITHFUL), rule))
+    assert said in prose(people.verdict(next_version(FAITHFUL), rule))

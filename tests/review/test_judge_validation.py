@@ -1,7 +1,8 @@
 import csv
+import json
 
 import pytest
-from harness import at_most, floor
+from harness import at_most, floor, require
 
 NOT_VALIDATED = {"floor": ("INSUFFICIENT_EVIDENCE", "evaluator_not_validated")}
 
@@ -73,3 +74,33 @@ def test_a_scored_criterion_is_rated_with_numbers(workspace):
     assert "from 0 to 1" in workspace.command("review", "--case=c0", "--score=3").text
     rated = workspace.command("review", "--case=c0", "--score=0", "--json")
     assert rated.report["metrics"][0]["estimate"] == 0.25
+
+
+def test_labels_are_imported_from_any_layout(workspace, judge):
+    require("openpyxl")
+    from openpyxl import Workbook
+
+    workspace.recorded("pf", evaluators=[judge])
+    workspace.policy(floor(0.3))
+    workspace.gate()
+    workspace.write("bare.csv", "c0,bad\nc1,good\n")
+    labels = [{"id": "c0", "label": "bad"}, {"id": "c1", "label": "good"}]
+    workspace.write("nested.json", json.dumps({"other": [{"id": "x"}], "done": {"all": labels}}))
+    book = Workbook()
+    book.active.append(["notes"])
+    sheet = book.create_sheet("Rated")
+    for row in ("id", "label"), ("c0", "bad"), ("c1", "good"):
+        sheet.append(row)
+    book.save(workspace.path / "book.xlsx")
+    layouts = {
+        "bare.csv": "--columns=id, label",
+        "nested.json": "--rows=done.all",
+        "book.xlsx": "--sheet=Rated",
+    }
+    for file, option in layouts.items():
+        imported = workspace.command("review", "--import", file, option, "--json")
+        assert [(j["rated"], j["agreed"]) for j in imported.report["judges"]] == [(2, 0)], file
+        (workspace.path / "oloproof.ratings.jsonl").unlink()
+    assert "Rated" in workspace.command("review", "--import=book.xlsx", "--sheet=Rate").text
+    stray = workspace.command("review", "--sheet=Rated")
+    assert (stray.code, "--sheet: goes with --import" in stray.text) == (2, True)

@@ -1,12 +1,14 @@
 """A rating belongs to the answer that was rated."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from harness import at_most
-from made_runs import changed, run, suite
+from made_runs import RIGHT, changed, run, suite
 
 from pytest_oloproof.model.rating import identify_answers
 from pytest_oloproof.model.run import Execution
+from pytest_oloproof.model.trace import Message, ModelRequest, ToolCall
 from pytest_oloproof.review.session import Review
 from pytest_oloproof.store.project import Project
 
@@ -49,3 +51,18 @@ def test_replicates_and_systems_share_a_rating_only_where_an_output_shows_the_an
 
     assert rated_after_one_rating(None) == [False, False, False, True]
     assert rated_after_one_rating("") == [True] * 4
+
+
+def test_a_rating_of_tool_calls_lapses_when_they_change(tmp_path):
+    def calling(name, city, call_id):
+        call = ToolCall(name=name, arguments={"city": city}, id=call_id)
+        trace = (ModelRequest(host="h", reply=Message(role="assistant", tool_calls=(call,))),)
+        made = suite("f", criteria=(replace(RIGHT, reads_trace=True),))
+        return run(changed(made, lambda _, r: r._replace(execution=Execution("Done", trace=trace))))
+
+    with closing(Project(tmp_path)) as project:
+        review = Review(project, calling("book", "Oslo", "1"), "me")
+        review.rate(review.find("c0"), True)
+        later = ("book", "Oslo", "2"), ("book", "Rome", "1"), ("cancel", "Oslo", "1")
+        holds = [bool(Review(project, calling(*each), "me").find("c0").rating) for each in later]
+    assert holds == [True, False, False]

@@ -7,7 +7,7 @@ from evaluators.sql.conftest import (  # noqa: F401
     sqlite_url,
     url,
 )
-from harness import floor
+from harness import floor, require
 from ui.acting import HOLD, ask, click, read_lines, read_page_data
 
 CSV = {"path": "cases.csv", "input": "text", "expected": "intent"}
@@ -227,3 +227,30 @@ def test_a_data_set_that_cannot_be_edited_is_shown_and_says_why(workspace, serve
     expect(page.get_by_label("Phrasing")).to_be_disabled()
     refused = ask(address, "save_question", edit={"phrasings": [{"text": "new"}]})
     assert ("is read-only" in refused["error"], data.read_text()) == (True, "hello,yes\n")
+
+
+@pytest.mark.parametrize("name", ["cases.parquet", "cases.xlsx"])
+def test_a_binary_data_set_is_shown_and_never_written(workspace, serve, page, expect, name):
+    require("pyarrow", "openpyxl")
+    import openpyxl
+    import pyarrow.parquet
+
+    data = workspace.path / name
+    if name.endswith("xlsx"):
+        book = openpyxl.Workbook()
+        for row in ("text", "intent"), ("hello", "yes"):
+            book.active.append(row)
+        book.save(data)
+    else:
+        pyarrow.parquet.write_table(pyarrow.table({"text": ["hello"], "intent": ["yes"]}), data)
+    before = data.read_bytes()
+    workspace.suite("p", dataset=CSV | {"path": name})
+    page.goto((address := serve()) + "questions")
+    expect(page.locator("#detail")).to_contain_text("read-only")
+    expect(page.get_by_label("Phrasing")).to_have_value("hello")
+    expect(page.get_by_label("Phrasing")).to_be_disabled()
+    [question] = read_page_data(address + "questions")["questions"]
+    saving = ask(address, "save_question", edit={"phrasings": [{"text": "new"}]})
+    deleting = ask(address, "delete_question", seen=question["seen"])
+    assert ["read-only" in each["error"] for each in (saving, deleting)] == [True, True]
+    assert data.read_bytes() == before

@@ -1,7 +1,7 @@
 import time
 
-from harness import floor
-from ui.acting import click
+from harness import ECHO_APP, at_most, floor, rows
+from ui.acting import click, press
 
 WAITING_APP = """
 import pathlib, time
@@ -98,3 +98,45 @@ def test_runs_without_a_result_say_so(workspace, serve, page, expect):
     workspace.suite("p")
     workspace.gate()
     expect(page.locator("#job")).to_be_hidden()
+
+
+def test_a_suite_that_spans_files_is_rated_and_run_again(workspace, serve, page, expect):
+    for file in "ab":
+        test = f"""
+            import pytest
+            from app import answer
+            from pytest_oloproof import ExactMatch, evaluator
+
+            right = evaluator(ExactMatch(field="label"))
+
+            @pytest.mark.oloproof(suite="demo", dataset="{file}.jsonl", system=answer)
+            def test_{file}(right): ...
+        """
+        workspace.write(f"test_{file}.py", test)
+    workspace.write("app.py", ECHO_APP)
+    for file, row in zip("ab", rows("pf"), strict=True):
+        workspace.write(f"{file}.jsonl", [row])
+    workspace.policy(at_most(0))
+    assert workspace.gate().code == 1
+    workspace.calls()
+    page.goto((address := serve()) + "run?id=latest#cases?show=missed")
+    press(page, "g")
+    expect(page.locator("#chip")).to_contain_text("exit 0")
+    page.goto(address + "run?id=latest#cases")
+    page.get_by_role("button", name="All 2").click()
+    click(page, "Pick all shown")
+    page.get_by_label("Call afresh").check()
+    click(page, "Run 2 cases")
+    expect(page.locator("#job")).to_contain_text("Release allowed")
+    assert sorted(each["n"] for each in workspace.calls()) == [0, 1]
+
+
+def test_a_mistakes_link_lists_as_many_cases_as_it_counts(workspace, serve, page, expect):
+    outputs = [{"id": f"c{n}", "label": said} for n, said in enumerate(["no", "no", "not sure"])]
+    metrics = [{"id": "k", "type": "classification", "criterion": "right"}]
+    workspace.recorded(outputs, rows("ppp"), metrics=metrics)
+    workspace.policy(floor(0.1))
+    workspace.gate()
+    page.goto(serve() + "run?id=latest")
+    page.get_by_label("Commonest mistakes").get_by_role("link", name="2").click()
+    expect(page.locator("#list .text")).to_have_count(2)
