@@ -22,6 +22,10 @@ def gc_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _ALLOCATIONS and not gc.get_freeze_count():
+                # These two make every object old, which spares the young collections a walk.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

@@ -3,9 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
@@ -19,7 +18,7 @@ from pytest_oloproof.config.systems.base import SystemOptions
 from pytest_oloproof.config.systems.function import callable_system
 from pytest_oloproof.datasets.columns import DatasetSpec
 from pytest_oloproof.datasets.loading import assign_ids, load_dataset
-from pytest_oloproof.errors import ConfigError, shown_path
+from pytest_oloproof.errors import ConfigError
 from pytest_oloproof.evaluators.base import Evaluator
 from pytest_oloproof.evaluators.code import BodyEvaluator
 from pytest_oloproof.evaluators.source import source_digest
@@ -27,13 +26,11 @@ from pytest_oloproof.files.document import Document
 from pytest_oloproof.model.case import Case
 from pytest_oloproof.model.values import compact, plain
 from pytest_oloproof.plugin.call_fixtures import evaluators_in, has_own_output
-from pytest_oloproof.plugin.compat import FixtureGraph, add_fixtures, calls_of, test_files
+from pytest_oloproof.plugin.compat import FixtureGraph, add_fixtures, calls_of
 from pytest_oloproof.plugin.parameters import ParameterSet, parameter_sets
 from pytest_oloproof.registry import Registry
 
 _OF_ONE_CASE = {"group_id", "metadata"}
-_SUITE = re.compile(r"""\bsuite\s*=\s*("[^"]*"|'[^']*'|[\w.]+)""")
-_QUOTES = "'\""
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
@@ -152,42 +149,6 @@ class MarkedTest:
         if isinstance(marker.system, dict):
             return {None: load_system(declaration, self._registry)}
         return {None: _callable_system(marker.system, metafunc)}
-
-
-def left_out_parts(
-    suites: Sequence[Suite], imported: Container[Path], config: pytest.Config
-) -> dict[str, str]:
-    """By suite, why some of it may be in a test file that did not run. Goes by the text alone."""
-    sources: dict[str, set[Path]] = defaultdict(set)
-    for suite in suites:
-        sources[suite.name].add(suite.source)
-    texts = {file: _text_of(file) for file in test_files(config)} if suites else {}
-    reasons = {}
-    for name, files in sources.items():
-        own = [_suites_named_in(_text_of(file)) for file in files]
-        constants = (each for named in own for each in named if each[0] not in _QUOTES)
-        spellings = {*(f"{quote}{name}{quote}" for quote in _QUOTES), *constants}
-        stems = "|".join(re.escape(file.stem) for file in files)
-        for file in sorted(texts.keys() - files):
-            named = _suites_named_in(texts[file])
-            # The name, or the whole marker, may come from another module.
-            may_borrow = file not in imported and (
-                not all(own)
-                or any(each[0] not in _QUOTES for each in named)
-                or re.search(rf"^\s*(from|import) .*\b({stems})\b", texts[file], re.MULTILINE)
-            )
-            if spellings & named or may_borrow:
-                verb, shown = "goes" if spellings & named else "may go", shown_path(file)
-                reasons[name] = f"The suite {name} {verb} on in {shown}, which did not run."
-    return reasons
-
-
-def _text_of(file: Path) -> str:
-    return file.read_text(errors="replace")
-
-
-def _suites_named_in(text: str) -> set[str]:
-    return set(_SUITE.findall(text)) if "oloproof" in text else set()
 
 
 def _declaration(metafunc: pytest.Metafunc) -> Document:

@@ -1,10 +1,8 @@
 """Everything that is settled between collection and the first call."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
 
 import pytest
 
@@ -23,8 +21,9 @@ from pytest_oloproof.plugin.call_fixtures import CallFixtures
 from pytest_oloproof.plugin.collect import Collection
 from pytest_oloproof.plugin.compat import timeouts_of
 from pytest_oloproof.plugin.fixtures import CASE_RUN
-from pytest_oloproof.plugin.marker import left_out_parts
-from pytest_oloproof.plugin.settings import ANY_SUITE, Settings
+from pytest_oloproof.plugin.selection import order_items, select_items, with_unselected
+from pytest_oloproof.plugin.settings import Settings
+from pytest_oloproof.plugin.spanning import left_out_parts
 from pytest_oloproof.running.caching import Freshness, SystemCaching
 from pytest_oloproof.running.runner import CaseRun, SuiteRunner
 from pytest_oloproof.running.session import CallSession
@@ -77,12 +76,12 @@ def plan_session(
     )
     ratings = project.ratings([*whole, *(baseline.suites if baseline else ())])
     gated = _gated_cases(rules, whole, baseline)
-    _select(items, suites, settings)
+    select_items(items, suites, settings)
     items_of: dict[SuiteRunner, list[pytest.Item]] = defaultdict(list)
     for item in items:
         if run := item.stash.get(CASE_RUN, None):
             items_of[run.runner].append(item)
-    suites = _with_unselected(suites, items)
+    suites = with_unselected(suites, items)
     spanning = [runner.suite for runner in fixtures if runner.suite.may_span_files]
     left_out = left_out_parts(spanning, collection.seen.modules, settings.config)
     if settings.gating and policy.block_on_partial_run:
@@ -100,7 +99,7 @@ def plan_session(
     plan = SessionPlan(suites, fixtures, ratings, gated)
     if settings.stops_early:
         plan = _with_early_stopping(plan, _stoppable(plan, items, calls), settings, baseline)
-    _arrange(items, suites, {runner.suite.key for runner in items_of if runner.suite.system})
+    order_items(items, suites, {runner.suite.key for runner in items_of if runner.suite.system})
     return plan
 
 
@@ -181,51 +180,6 @@ def _gated_cases(
     return gated
 
 
-def _select(
-    items: list[pytest.Item], suites: Mapping[SuiteKey, SuiteRun], settings: Settings
-) -> None:
-    """Deselect the cases that `--oloproof-rerun`, `-cases` and `-shard` leave out."""
-    if settings.chosen is None and not settings.option.oloproof_shard:
-        return
-    chosen = {key: _chosen_ids(suite, settings) for key, suite in suites.items()}
-    kept: list[pytest.Item] = []
-    dropped: list[pytest.Item] = []
-    for item in items:
-        run = item.stash.get(CASE_RUN, None)
-        wanted = run is None or run.case.id in chosen[run.runner.suite.key]
-        (kept if wanted else dropped).append(item)
-    items[:] = kept
-    settings.config.hook.pytest_deselected(items=dropped)
-
-
-def _chosen_ids(suite: SuiteRun, settings: Settings) -> set[str]:
-    index, count = settings.option.oloproof_shard or (1, 1)
-    units = sorted(suite.units().items())[index - 1 :: count]
-    ids = {case_id for _, unit in units for case_id in unit}
-    if (chosen := settings.chosen) is None:
-        return ids
-    return ids.intersection(chosen.get(suite.name, chosen.get(ANY_SUITE, ())))
-
-
-def _with_unselected(
-    suites: Mapping[SuiteKey, SuiteRun], items: list[pytest.Item]
-) -> dict[SuiteKey, SuiteRun]:
-    selected: dict[SuiteKey, set[tuple[str, int]]] = defaultdict(set)
-    for run in filter(None, (item.stash.get(CASE_RUN, None) for item in items)):
-        selected[run.runner.suite.key].add((run.case.id, run.replicate))
-    return {
-        key: replace(
-            suite,
-            unselected=tuple(
-                case.id
-                for case in suite.cases
-                if any((case.id, each) not in selected[key] for each in range(suite.replicates))
-            ),
-        )
-        for key, suite in suites.items()
-    }
-
-
 def _freshness(settings: Settings, *, is_whole: bool) -> Freshness:
     if settings.option.oloproof_rerun or (settings.option.oloproof_refresh and not is_whole):
         return "resend"
@@ -265,45 +219,3 @@ def _check_remote_workers(runner: SuiteRunner, calls: CallSession) -> None:
     if not quota.same_disk and (fewest := min(used, default=quota.workers)) < quota.workers:
         problem = f"{quota.workers} remote workers cannot keep to {fewest} calls at once; raise it"
         raise runner.suite.declaration.error(("concurrency",), problem)
-
-
-def _arrange(
-    items: list[pytest.Item], suites: Mapping[SuiteKey, SuiteRun], calling: set[SuiteKey]
-) -> None:
-    """Bring each suite's items together, a system at a time and a group's turns in order.
-
-    Under early stopping, every system reaches one look before any goes on to the next. Tests that
-    only have a marker keep the order that they had. Suite files come first, before any other test
-    can leave a mock in place.
-    """
-    ranks = {
-        key: _ranks(suite)
-        for key, suite in suites.items()
-        if suite.looks
-        or key in calling
-        or suite.system_name
-        or any(c.group_id for c in suite.cases)
-    }
-    systems = {key: at for at, key in enumerate(suites)}
-    starts: dict[str, int] = {}
-
-    def place(position: int, run: CaseRun | None) -> tuple[int, ...]:
-        if run is None or (suite := run.runner.suite).key not in ranks:
-            return 1, position
-        look, unit, turn = ranks[suite.key][run.case.id]
-        inline, start = suite.source.suffix == ".py", starts.setdefault(suite.name, position)
-        return inline, start, look, systems[suite.key], unit, run.replicate, turn
-
-    places = {item: place(at, item.stash.get(CASE_RUN, None)) for at, item in enumerate(items)}
-    items.sort(key=places.__getitem__)
-
-
-def _ranks(suite: SuiteRun) -> dict[str, tuple[int, int, int]]:
-    """Each case's look, the place of its group, and its own place in the file."""
-    order = suite.order or chain.from_iterable(suite.units().values())
-    cases = {case.id: (row, case.unit) for row, case in enumerate(suite.cases)}
-    ends, starts, ranks = [look.cases for look in suite.looks], dict[object, int](), {}
-    for rank, case_id in enumerate(order):
-        row, unit = cases[case_id]
-        ranks[case_id] = bisect_right(ends, rank), starts.setdefault(unit, rank), row
-    return ranks
