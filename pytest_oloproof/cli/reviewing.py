@@ -150,7 +150,8 @@ def _entry_lines(entry: Entry, place: str, *, blind: bool) -> Iterator[Line]:
         criterion = entry.criterion
         for name, other in _compared_with(entry).items():
             yield from map(Line, f"{name}: {as_text(other)}".splitlines())
-        yield from map(Line, f"{criterion.name}: {criterion.instructions}".splitlines())
+        question = criterion.instructions or "does the output meet this criterion?"
+        yield from map(Line, f"{criterion.name}: {question}".splitlines())
     else:
         yield from cases.judgment_lines(entry.criterion, entry.judgment)
     if entry.result.execution.output is None:

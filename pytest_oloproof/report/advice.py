@@ -41,6 +41,13 @@ _BY_FAULT = {
     "no_trace": "saw no model request in any call. Set `field` to where the output holds the "
     "messages or tool calls.",
 }
+_HOW_TO_REPORT = {
+    "steps": "steps are counted from a call's model requests, and none was seen.",
+    **{
+        field: f"have the system report `{field}`, with `report_usage`."
+        for field in ("input_tokens", "output_tokens", "cost_usd")
+    },
+}
 
 
 def advice(decision: Decision, verdict: Verdict) -> str:
@@ -178,7 +185,8 @@ def _about_missing(decision: Decision, verdict: Verdict) -> str:
         return f"{lost} in the baseline: save a new one with `--oloproof-save FILE`."
     results = verdict.analysis_of(found).suite.results
     if found.metric.reported_field and all(each.execution.error is None for each in results):
-        return f"{lost}: have the system report `{found.metric.reported_field}`."
+        field = found.metric.reported_field
+        return f"{lost}: " + _HOW_TO_REPORT.get(field, f"have the system report `{field}`.")
     if not found.metric.criteria and not any(each.execution.error for each in results):
         return f"{lost}: `{found.metric.name}` found no value in those outputs."
     return f"{lost}: see why with {command_text(verdict, 'inspect', '--failures')}."

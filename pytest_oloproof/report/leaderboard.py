@@ -5,6 +5,11 @@ from pytest_oloproof.gate.ranking import Ranking, Standing
 from pytest_oloproof.gate.verdict import Verdict
 from pytest_oloproof.report import numbers
 
+_RULED_OUT = (
+    ' A "no" beside an interval that includes 0 means that the system was shown to be worse at an '
+    "earlier look, or worse than another system than the leader."
+)
+
 
 def leaderboards(verdict: Verdict) -> list[ReportTable]:
     return [_tabulate(ranking) for ranking in verdict.rankings]
@@ -15,7 +20,15 @@ def caption(verdict: Verdict) -> str:
         f"The differences, and who could be the best, all hold together at "
         f"{verdict.policy.confidence_level * 100:g}% confidence. Cost is the mean of a call, and "
         "latency the median."
-    )
+    ) + _RULED_OUT * any(_seems_in_doubt(each) for r in verdict.rankings for each in r.standings)
+
+
+def _seems_in_doubt(standing: Standing) -> bool:
+    """Whether it is ruled out, though its difference from the leader could be zero."""
+    if standing.could_be_best or standing.difference is None:
+        return False
+    lower, upper = standing.difference.interval.lower, standing.difference.interval.upper
+    return (lower is None or lower <= 0) and (upper is None or upper >= 0)
 
 
 def _tabulate(ranking: Ranking) -> ReportTable:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from harness import at_most, floor
-from made_runs import RIGHT, changed, prose, suite, verdict, versus
+from made_runs import RIGHT, changed, prose, run, suite, verdict, versus
 
 from pytest_oloproof import Case, ExactMatch
 from pytest_oloproof.evaluators.judging import judge
@@ -99,3 +99,20 @@ def test_a_mistake_marks_exactly_the_answers_that_it_counts():
     labels = [label for row in case_list.rows(decided) for _, label in row.marks]
     assert [labels.count(each) for each in labels] == [3, 3, 1, 3, 1, 1]
     assert 'show=mistaken&amp;on=k%3A+yes+taken+for+no">3<' in html_report(decided)
+
+
+@pytest.mark.parametrize(
+    ("source", "said"), [("steps", "none was seen"), ("cost_usd", "report_usage")]
+)
+def test_a_missing_measure_says_where_it_would_come_from(source, said):
+    made = suite("pp", metrics=({"id": "m", "type": "mean", "source": source},))
+    assert said in prose(verdict(made, versus("observed_value", "m", max=4)))
+
+
+def test_a_system_that_is_ruled_out_beside_an_open_interval_is_explained():
+    systems = (suite(each, system_name=each[:3]) for each in ("p" * 20, "f" + "p" * 19))
+    decided = verdict(run(*systems), floor(0.1))
+    assert "includes 0" not in prose(decided)
+    standings = decided.rankings[0].standings
+    standings[1] = standings[1]._replace(could_be_best=False)
+    assert "includes 0" in prose(decided)
