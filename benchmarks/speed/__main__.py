@@ -8,6 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import features
 import peers
 import scale
 import waiting
@@ -24,6 +25,7 @@ _SECTIONS = {
     "sizes": scale.sizes,
     "shapes": scale.shapes,
     "history": scale.history,
+    "features": features.features,
 }
 
 parser = argparse.ArgumentParser(prog="python benchmarks/speed", description=__doc__)

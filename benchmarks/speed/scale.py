@@ -1,13 +1,10 @@
 """Every interface as the work grows, and on inputs of other shapes."""
 
-import subprocess
-import time
-import urllib.request
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from timing import COMMAND, GATE, row, table, timed
+from timing import COMMAND, GATE, page_seconds, row, table, timed
 from workload import INLINE, MARKED, Workload
 
 from pytest_oloproof.store.location import store_path
@@ -42,21 +39,8 @@ def _interfaces(workload: Workload, scratch: Path, *, inline: bool) -> dict[str,
         "runs",
     ):
         measure(f"`{command}`", folder, COMMAND, *command.split())
-    found["UI, a run's page"] = f"{_page_seconds(folder, 'run?id=latest'):.2f} s"
+    found["UI, a run's page"] = f"{page_seconds(folder, 'run?id=latest'):.2f} s"
     return found
-
-
-def _page_seconds(folder: Path, page: str) -> float:
-    command = [COMMAND, "ui", "--no-browser"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout is not None
-            address = next(word for line in server.stdout for word in line.split() if "://" in word)
-            started = time.perf_counter()
-            urllib.request.urlopen(address + page).read()
-            return time.perf_counter() - started
-        finally:
-            server.terminate()
 
 
 def _compared(title: str, workloads: dict[str, Workload], scratch: Path, *, inline: bool) -> None:
@@ -94,5 +78,5 @@ def history(options: Namespace, scratch: Path) -> None:
     row("suite file, again", timed(folder, *GATE).seconds)
     for command in ("runs", "gate", "inspect --failures"):
         row(f"`{command}`", timed(folder, COMMAND, *command.split()).seconds)
-    row("UI, the history", _page_seconds(folder, ""))
+    row("UI, the history", page_seconds(folder, ""))
     row("`prune`", timed(folder, COMMAND, "prune").seconds)
