@@ -1,6 +1,7 @@
 """Time pytest-oloproof through each interface, beside its peers, and print markdown tables.
 
-Run it with the Python of an environment that has pytest-oloproof[all] and no other pytest plugin.
+Run it with the Python of an environment that has pytest-oloproof and no other pytest plugin.
+The sections `spider`, `sizes`, `shapes`, `history` and `features` need the `all` extra.
 Install each peer in an environment of its own; its section is left out unless it is named. Linux.
 """
 
@@ -24,6 +25,7 @@ _SECTIONS = {
     "conversations": waiting.conversations,
     "sizes": scale.sizes,
     "shapes": scale.shapes,
+    "memory": scale.memory,
     "history": scale.history,
     "features": features.features,
 }

@@ -1,6 +1,6 @@
 """Each feature through the interfaces that people use, at a usual size and at ten times that.
 
-It needs the `all` extra. The model is a server on loopback, and its replies are replayed.
+The model is a server on loopback, and its replies are replayed.
 """
 
 import json
@@ -19,10 +19,8 @@ from timing import COMMAND, GATE, page_seconds, row, table, timed
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from fake_models import Say, serving_models
 
-_SIZES = (500, 5000)
+_SIZES = (300, 3000)
 _APP = """
-import requests
-
 def echo(given):
     return given
 
@@ -36,6 +34,8 @@ def reply(message, history):
     return f"Booked, after {len(history)} turns: {message}"
 
 def act(order):
+    import requests
+
     messages = [{"role": "system", "content": "Help with orders. " * 100}]
     messages.append({"role": "user", "content": str(order)})
     while True:
@@ -137,10 +137,11 @@ def _classes(size: int, url: str) -> _Job:
     """There is a class for every 20 cases, so ten times the size has ten times the classes."""
     count, draw = size // 20, random.Random(0)
     labels = [f"c{n % count}" for n in range(size)]
-    pairs = [(each if draw.random() < 0.9 else draw.choice(labels), each) for each in labels]
+    guesses = [each if draw.random() < 0.9 else draw.choice(labels) for each in labels]
+    pairs = [({"label": guesses[n], "number": n}, labels[n]) for n in range(size)]
     metrics = [{"id": "intent", "type": "classification", "criterion": "right"}]
     rule = _FLOOR | {"metric": "intent.macro_f1"}
-    return _Job(pairs, {"right": _EXACT}, _ECHO | {"metrics": metrics}, rule)
+    return _Job(pairs, {"right": _EXACT | {"field": "label"}}, _ECHO | {"metrics": metrics}, rule)
 
 
 def _from_file(name: str) -> Callable[[int, str], _Job]:
@@ -222,14 +223,18 @@ def _write_project(job: _Job, scratch: Path, url: str, *, inline: bool) -> Path:
     return folder
 
 
-def _time_interfaces(job: _Job, scratch: Path, url: str) -> dict[str, float]:
+def _time_interfaces(job: _Job, scratch: Path, model: Any) -> dict[str, float]:
     def run(folder: Path) -> float:
         if job.asks_a_model:
             timed(folder, *GATE)  # records the replies
         if job.labels:
             timed(folder, COMMAND, "review", f"--sample={job.labels}", typed="g\n" * job.labels)
-        return timed(folder, *GATE, expect=(0, 1, 3)).seconds
+        model.take()
+        seconds = timed(folder, *GATE, expect=(0, 1, 3)).seconds
+        assert not model.take(), "a request was sent, so this is not the time of replay"
+        return seconds
 
+    url = f"{model.url}/v1"
     folder = _write_project(job, scratch, url, inline=False)
     return {
         "Suite file": run(folder),
@@ -244,7 +249,7 @@ def features(options: Namespace, scratch: Path) -> None:
     with serving_models() as model:
         model.say, url = _answer_as_model, f"{model.url}/v1"
         for number, (name, make) in enumerate(_FEATURES.items()):
-            usual, large = (_time_interfaces(make(n, url), scratch, url) for n in _SIZES)
+            usual, large = (_time_interfaces(make(n, url), scratch, model) for n in _SIZES)
             if number == 0:
                 table(f"Features, seconds at {_SIZES[0]} / {_SIZES[1]:,}", ["Feature", *usual])
             row(name, *(f"{usual[way]:.2f} / {large[way]:.2f}" for way in usual))

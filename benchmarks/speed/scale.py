@@ -66,6 +66,14 @@ def shapes(options: Namespace, scratch: Path) -> None:
     _compared(f"Other shapes, at {cases:,} cases", workloads, scratch, inline=False)
 
 
+def memory(options: Namespace, scratch: Path) -> None:
+    folder = Workload(10_000, reply_bytes=20_000).suite_file(scratch)
+    table("10,000 outputs of 20 KB", ["Command", "Seconds", "Peak memory (MB)"])
+    for name, command in ("pytest", GATE), ("pytest-oloproof gate", (COMMAND, "gate")):
+        seconds, megabytes, _ = timed(folder, *command)
+        row(f"`{name}`", seconds, round(megabytes))
+
+
 def history(options: Namespace, scratch: Path) -> None:
     folder = Workload(1000).suite_file(scratch)
     timed(folder, *GATE)
