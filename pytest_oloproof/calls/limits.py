@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_oloproof.store.presence import lock
+from pytest_oloproof.store.liveness import lock
 
 _MARGIN = 1.02  # so that uneven network delay cannot bunch requests past the limit
 _WEEK_S = 7 * 86400

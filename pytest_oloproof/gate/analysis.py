@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pytest_oloproof.gate.agreement import Agreement, measure_agreement
 from pytest_oloproof.gate.correction import RatedSuite, Side, read_metric
 from pytest_oloproof.gate.estimate import Estimate, estimate, estimate_corrected
+from pytest_oloproof.gate.labels import JudgeLabels
 from pytest_oloproof.gate.metrics.base import Confusion, Metric, ReportTable
 from pytest_oloproof.gate.metrics.declared import SuiteMetrics, Unavailable
 from pytest_oloproof.gate.observed import observe
@@ -179,7 +180,7 @@ class SuiteAnalysis:
             found = self.estimate(
                 metric, rule.scope, view=view, against_baseline=rule.compares, observed=observed
             )
-            unchecked = not observed and found.basis == "judge"
+            unchecked = found.basis == "judge" and not (observed and self._is_checked(rule, found))
             not_validated = unchecked or bool(self.doubted_judges(rule, found))
             seen = observe(rule, found, self.table, self.baseline, view.rows, self._policy)
             return decide_rule(
@@ -198,11 +199,18 @@ class SuiteAnalysis:
         is_set = self._policy.minimum_evaluator_agreement is not None
         if found.basis in (None, "people") or not (is_set or rule.is_observed):
             return []
-        sides = self.sides(
-            found.metric, found.scope, self.views[-1], against_baseline=rule.compares
-        )
-        names = {judge.labels.criterion.name for side in sides for judge in side.judges}
+        names = {labels.criterion.name for labels in self._judges_behind(rule, found)}
         return [each for each in self.agreements if each.criterion in names and not each.validated]
+
+    def _is_checked(self, rule: Rule, found: Estimate) -> bool:
+        """Agreement on other outputs says nothing of a new kind of mistake, unless assumed to."""
+        on_these = (labels.is_complete for labels in self._judges_behind(rule, found))
+        return self._policy.assume_stable_judge or all(on_these)
+
+    def _judges_behind(self, rule: Rule, found: Estimate) -> list[JudgeLabels]:
+        view, compares = self.views[-1], rule.compares
+        sides = self.sides(found.metric, found.scope, view, against_baseline=compares)
+        return [judge.labels for side in sides for judge in side.judges]
 
     def score_out_of_range(self, rule: Rule, metric: Metric) -> str | None:
         """The first such score. Each interval rests on the range, so no slice or rating helps."""

@@ -54,9 +54,8 @@ class SessionOutcome:
             where = self._uncollected[0]
             problems.insert(0, (2, f"Configuration error: {where}: cannot be collected; see above"))
         if failed > 0:
-            problems.append(
-                (1, f"{failed:,} ordinary {'test' if failed == 1 else 'tests'} failed.")
-            )
+            kind = "" if self.failed_items else "ordinary "
+            problems.append((1, f"{failed:,} {kind}{'test' if failed == 1 else 'tests'} failed."))
         if self.crashes:
             problems.append((5, "An xdist worker crashed."))
         if self._stopped and not by_maxfail:

@@ -15,6 +15,7 @@ from pytest_oloproof.report.phrases import command_text, count_of
 _FIRST_SAMPLE = 100
 _LEAST_GROWTH = 1.5  # each enlargement costs confidence, so a small one is not worth it
 _ASSUME = "`assume_stable_judge: true` in the policy"
+_OR_ASSUME = f"Or rely on the labels of other outputs, with {_ASSUME}."
 
 
 def explain_corrections(verdict: Verdict) -> Iterator[str]:
@@ -30,7 +31,7 @@ def explain_corrections(verdict: Verdict) -> Iterator[str]:
             if not all(each.labels.is_complete for each in judges):
                 yield (
                     f"The rule {decision.rule.id} trusts a judge that people checked on other "
-                    "outputs. It may miss a new kind of mistake."
+                    "outputs (`assume_stable_judge`). It may miss a new kind of mistake."
                 )
 
 
@@ -80,10 +81,12 @@ def how_to_validate(decision: Decision, verdict: Verdict) -> str:
     if first.suite.unselected and verdict.policy.block_on_partial_run:
         return "Run every case: a sample to check the judge must be random over the whole suite."
     if found.basis != "judge" or decision.rule.kind.startswith("observed_"):
+        if not (doubted := analysis.doubted_judges(decision.rule, found)):
+            return f"{_ask_for_labels(decision, verdict, judges)} {_OR_ASSUME}"
         if any(each.lacking for each in judges):
             return f"Only a finished sample counts. {_ask_for_labels(decision, verdict, judges)}"
         command = _review(decision, verdict, first, _next_size(first))
-        names = listing(each.criterion for each in analysis.doubted_judges(decision.rule, found))
+        names = listing(each.criterion for each in doubted)
         return (
             f"The judge {names} has not shown {verdict.policy.least_agreement:.0%} agreement with "
             "people on both good and bad outputs. Give it a `calibration` file that has plenty of "
@@ -100,7 +103,7 @@ def how_to_validate(decision: Decision, verdict: Verdict) -> str:
     if not can_carry_over(found.metric, replicates):
         return advice
     if sides[0].carried_over(found.scope):
-        return f"{advice} Or rely on the labels of other outputs, with {_ASSUME}."
+        return f"{advice} {_OR_ASSUME}"
     if found.scope:
         return advice
     needs = "" if verdict.policy.assume_stable_judge else f", and set {_ASSUME}"

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from pytest_oloproof.errors import OloproofError, shown_path
 from pytest_oloproof.files.atomic import private_folder
-from pytest_oloproof.store.presence import Presence, lock
+from pytest_oloproof.store.liveness import Liveness, lock
 
 POLL_S = 0.01  # how often a key that someone else has claimed is looked at again
 DAY_S = 86_400
@@ -70,7 +70,7 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.path = folder / ".oloproof" / "cache.sqlite"
         self._folder = folder
-        self._presence = Presence(self.path.with_suffix(".live"))
+        self._liveness = Liveness(self.path.with_suffix(".live"))
         self._connection: sqlite3.Connection | None = None
         self._claimed: set[str] = set()
 
@@ -95,9 +95,9 @@ class Cache:
             return Claim(self, key, value, held=False)
 
         def take(connection: sqlite3.Connection) -> bool:
-            me = self._presence.enter()
+            me = self._liveness.enter()
             row = connection.execute("SELECT owner FROM claims WHERE key = ?", (key,)).fetchone()
-            if row and row[0] != me and self._presence.is_alive(row[0]):
+            if row and row[0] != me and self._liveness.is_alive(row[0]):
                 return False
             connection.execute("REPLACE INTO claims VALUES (?, ?)", (key, me))
             return True
@@ -150,7 +150,7 @@ class Cache:
     def close(self) -> None:
         with LOCK:
             self._disconnect()
-            self._presence.leave()
+            self._liveness.leave()
 
     def _release(self, key: str) -> None:
         with LOCK:

@@ -12,8 +12,8 @@ from pytest_oloproof.errors import OloproofError, shown_path
 from pytest_oloproof.files.atomic import private_folder
 from pytest_oloproof.model.values import printable
 from pytest_oloproof.store.codec import FORMAT
+from pytest_oloproof.store.liveness import Liveness
 from pytest_oloproof.store.location import store_path
-from pytest_oloproof.store.presence import Presence
 from pytest_oloproof.store.records import UnknownFieldError
 
 # These statements make a new store, and also upgrade one of format 1. Its runs stay as they were
@@ -57,7 +57,7 @@ class Database:
         self._lock = threading.RLock()
         with self._explaining_errors():
             private_folder(folder)
-            self.presence = Presence(self.path.with_suffix(".live"))
+            self.liveness = Liveness(self.path.with_suffix(".live"))
             self._connection = sqlite3.connect(
                 self.path, timeout=120, isolation_level=None, check_same_thread=False
             )
@@ -108,7 +108,7 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
-        self.presence.leave()
+        self.liveness.leave()
 
     def damaged(self, cause: object) -> StoreError:
         return StoreError(

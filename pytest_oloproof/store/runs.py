@@ -47,7 +47,7 @@ class Runs:
         with self._database.writing() as connection:
             connection.execute(
                 "INSERT INTO runs VALUES (NULL, ?, ?, 1, '{}', ?, '[]')",
-                (run.id, self._database.presence.enter(), _header_text(run)),
+                (run.id, self._database.liveness.enter(), _header_text(run)),
             )
 
     def save(self, run: Run, summary: Mapping[str, Any], *, listed: bool = True) -> None:
@@ -110,7 +110,7 @@ class Runs:
                 (with_results,),
             ).fetchall()
         if latest := re.fullmatch(r"latest(?:~(\d+))?", reference):
-            alive, steps_back = self._database.presence.is_alive, int(latest[1] or 0)
+            alive, steps_back = self._database.liveness.is_alive, int(latest[1] or 0)
             ended = [
                 name for name, counts, owner in rows if counts and not (owner and alive(owner))
             ]
@@ -157,7 +157,7 @@ class Runs:
 
     def _run(self, record: Record, owner: str | None) -> Run:
         run = codec.RUNS.decode(record)
-        died = owner is not None and not self._database.presence.is_alive(owner)
+        died = owner is not None and not self._database.liveness.is_alive(owner)
         return replace(run, status="interrupted") if died else run
 
     def _drop_expired(self) -> None:

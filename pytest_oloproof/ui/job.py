@@ -18,7 +18,7 @@ from pytest_oloproof.errors import OloproofError
 from pytest_oloproof.files.atomic import private_folder
 from pytest_oloproof.model.run import Run
 from pytest_oloproof.model.values import compact
-from pytest_oloproof.store.presence import lock
+from pytest_oloproof.store.liveness import lock
 from pytest_oloproof.store.project import Project
 
 CaseIds = dict[str, list[str]]  # by suite

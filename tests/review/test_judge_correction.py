@@ -434,11 +434,12 @@ def test_an_unfinished_sample_can_only_count_against_a_judge(people):
     suite, rule = judged(FAITHFUL), at_most(300)
     people.rate(suite, 100)
     people.rate(suite, 200, stop_after=1)
-    assert people.decision(suite, rule).state == "PASS"
+    assert people.decision(suite, rule, assume_stable_judge=True).state == "PASS"
     review = people.review(suite)
     for entry in review.sample(200)[101:-1]:
         review.rate(entry, not entry.judgment.passed, sample=200)
-    assert people.decision(suite, rule).reasons == ("evaluator_not_validated",)
+    decision = people.decision(suite, rule, assume_stable_judge=True)
+    assert decision.reasons == ("evaluator_not_validated",)
 
 
 def test_labels_correct_a_preference_and_lapse_with_its_baseline(people):
@@ -456,8 +457,12 @@ def test_labels_correct_a_preference_and_lapse_with_its_baseline(people):
     assert "evaluator_not_validated" in people.decision(against("newer"), floor(0.3)).reasons
 
 
-def test_an_observed_rule_says_when_agreement_was_measured_on_other_outputs(people):
+def test_an_observed_rule_relies_on_other_outputs_only_if_the_policy_says_so(people):
     rule, said = at_most(300), "people checked on other outputs"
     people.rate(judged(FAITHFUL), 100)
     assert said not in prose(people.verdict(judged(FAITHFUL), rule))
-    assert said in prose(people.verdict(next_version(FAITHFUL), rule))
+    blocked = people.verdict(next_version(FAITHFUL), rule)
+    assert blocked.decisions[0].reasons == ("evaluator_not_validated",)
+    assert "Or rely on the labels of other outputs" in prose(blocked)
+    assumed = people.verdict(next_version(FAITHFUL), rule, assume_stable_judge=True)
+    assert (assumed.exit_code, said in prose(assumed)) == (0, True)

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 
-class Presence:
+class Liveness:
     """This process's sign of life in a folder, and the way to check another's."""
 
     def __init__(self, folder: Path) -> None:
