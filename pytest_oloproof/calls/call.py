@@ -250,7 +250,7 @@ def execution_of(
     if (error := recorded.error or error) is not None:
         output = None
     latency_ms = None if seconds is None else round(seconds * 1000, 3)
-    hid_outage = error is None and bool(recorded.ended_in_outage)
+    hid_outage = error is None and recorded.had_outage
     if not (usages := recorded.usages):
         return Execution(output, error, latency_ms, trace=recorded.trace, hid_outage=hid_outage)
     costs = [usage.cost_usd for usage in usages]

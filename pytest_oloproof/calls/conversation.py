@@ -104,4 +104,5 @@ class SimulatedConversation(Call):
             output_tokens=total("output_tokens"),
             cost_usd=total("cost_usd"),
             trace=tuple(request for each in self._answers for request in each.trace),
+            hid_outage=error is None and any(each.hid_outage for each in self._answers),
         )

@@ -50,6 +50,7 @@ class Recorded(NamedTuple):
     error: str | None = None  # why the call failed, whatever it returned
     all_replayed: bool = False
     ended_in_outage: bool | None = None  # None unless its last request failed
+    had_outage: bool = False  # some request got no answer, and neither did a retry of it
 
 
 _NOTHING = Recorded()
@@ -227,6 +228,7 @@ class Recording:
             error=str(failure) if failure and not isinstance(failure, RunStopped) else None,
             all_replayed=meter.saw_request and not (meter.sent_request or meter.paid_unseen),
             ended_in_outage=last.is_outage if last and last.traced and last.traced.error else None,
+            had_outage=traffic.had_outage(),
         )
 
     def _count_call(self, meter: Meter | None, *, has_usage: bool) -> None:
@@ -261,7 +263,7 @@ class Recording:
         return replays and self._recorder.cache.has_prefix(self._prefix())
 
     def _is_replayable(self, request: Request, api: ApiRequest) -> bool:
-        if self._terms.replay is False or api.stateful:
+        if self._terms.replay is False or api.stateful or not request.may_replay:
             return False
         if api.is_provider_host or is_listed(request.url, [*self._options().hosts, *self._hosts]):
             return True

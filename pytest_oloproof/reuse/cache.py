@@ -17,7 +17,9 @@ POLL_S = 0.01  # how often a key that someone else has claimed is looked at agai
 DAY_S = 86_400
 _BUSY_S = 120
 _COMPRESS_FROM = 2_000
+# Without `auto_vacuum`, the file would keep the size of every dropped resume journal.
 _SCHEMA = """
+    PRAGMA auto_vacuum = FULL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     PRAGMA secure_delete = ON;

@@ -113,6 +113,16 @@ class Traffic:
             with self.stopping_on_error():
                 exchange.keep()
 
+    def had_outage(self) -> bool:
+        """Whether the code had to do without some model's answer, as by falling back on another."""
+        unanswered: list[object] = []
+        for exchange in self.exchanges:
+            if (traced := exchange.traced) and (exchange.is_outage or unanswered):
+                asked = traced.model, traced.messages
+                unanswered = [each for each in unanswered if each != asked]
+                unanswered += [asked] * bool(exchange.is_outage and traced.error)
+        return bool(unanswered)
+
     def fail(self, failure: Exception) -> Halt:
         if not isinstance(self.failure, RunStopped):
             self.failure = failure
@@ -180,7 +190,8 @@ class Exchange:
             return
         timers, now = find_timers(watcher), time.monotonic()
         skipped = {due: self._clock.skipped_under(due, self._lead) for due in timers.deadlines}
-        owed = [seconds for due, seconds in skipped.items() if due <= now + seconds + kept.seconds]
+        # A deadline may also pass after the request, so as long again is left for the code's work.
+        owed = [past for due, past in skipped.items() if due - now <= 2 * (past + kept.seconds)]
         if owed:  # the deadline has been spared the time of earlier replays too
             moment = self._clock.now()
             yield max(owed)

@@ -46,6 +46,7 @@ class Request(NamedTuple):
     body: bytes
     timeouts: Timeouts
     route: str = ""  # the proxy or Unix socket that stands between the client and the URL
+    may_replay: bool = True  # False if its client's hook only watches
 
     def digest(self) -> bytes:
         """Covers everything that can change the answer, and no credential's value."""

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from itertools import pairwise
 from traceback import walk_stack
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from pytest_oloproof.reuse.fingerprint import is_library
@@ -85,7 +85,10 @@ def _is_timing(frame: FrameType) -> bool:
     """Whether it is the project's, and reads a clock itself or through a helper that it names."""
     if is_library(frame.f_code.co_filename):
         return False
-    named = map(frame.f_globals.get, frame.f_code.co_names)
+    names = frame.f_code.co_names
+    named = [*map(frame.f_globals.get, names)]
+    modules = [vars(value) for value in named if type(value) is ModuleType]
+    named += (module[name] for module in modules for name in module.keys() & names)
     helpers = (code for value in named for code in _code_of(value))
     return any(map(_reads_a_clock, (frame.f_code, *helpers)))
 

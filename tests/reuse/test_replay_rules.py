@@ -521,3 +521,13 @@ def test_a_chat_api_that_we_do_not_read_is_traced_and_never_replayed(rig, path, 
         seen = [(each.is_chat, each.reply, each.error) for each in done.recorded.trace]
         assert seen == [(True, None, None)] * is_seen
         assert (done.output.json(), rig.sent()) == ({"message": {"content": "Paris"}}, 1)
+
+
+@pytest.mark.parametrize(
+    ("then", "had_outage"), [({}, False), ({"model": "m-2"}, True), ({"text": "Next"}, True)]
+)
+def test_only_a_retry_makes_up_for_an_outage(rig, then, had_outage):
+    answers = iter([reply(503), "Paris"])
+    rig.server.say = lambda _: next(answers)
+    done = rig.call(lambda: [rig.ask(), rig.ask(**then)])
+    assert (done.output, done.recorded.had_outage) == ([503, "Paris"], had_outage)

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from time import perf_counter
+from types import ModuleType
 
 import pytest
 from fake_service import slowly
@@ -48,6 +49,16 @@ def timed_by_a_helper(rig):
     return laps[0]
 
 
+timing = ModuleType("timing")
+timing.measuring = stopwatch
+
+
+def timed_by_another_module(rig):
+    with timing.measuring(laps := []):
+        rig.ask()
+    return laps[0]
+
+
 def timed_around_a_pool(rig):
     start = perf_counter()
     with ThreadPoolExecutor() as pool:
@@ -64,7 +75,9 @@ def timed_around_tasks(rig):
     return asyncio.run(gather())
 
 
-@pytest.mark.parametrize("timed", [timed_by_a_helper, timed_around_a_pool, timed_around_tasks])
+@pytest.mark.parametrize(
+    "timed", [timed_by_a_helper, timed_by_another_module, timed_around_a_pool, timed_around_tasks]
+)
 def test_a_stopwatch_sees_the_first_time(rig, timed):
     _, second = (rig.call(lambda: timed(rig)) for _ in range(2))
     assert second.output >= SLOW_S
@@ -122,6 +135,17 @@ async def four_under_one_limit(rig, limit):
 def test_a_deadline_that_was_tightened_is_missed(rig, ask):
     raised = [rig.call(lambda s=s: asyncio.run(ask(rig, s))).raised for s in (30, 0.3, 30)]
     assert list(map(type, raised)) == [type(None), TimeoutError, type(None)]
+
+
+def test_a_deadline_that_passes_after_the_request_is_missed_in_every_run(rig):
+    async def ask_and_work():
+        async with asyncio.timeout(SLOW_S * 1.9):
+            await ask_async(rig)
+            await asyncio.sleep(SLOW_S)
+
+    rig.call(lambda: asyncio.run(ask_async(rig)))
+    assert isinstance(rig.call(lambda: asyncio.run(ask_and_work())).raised, TimeoutError)
+    assert rig.sent() == 1
 
 
 def test_time_that_was_skipped_before_a_deadline_was_set_does_not_count_against_it(rig):

@@ -30,6 +30,7 @@ _HOOKS = [
     Hook("httpcore2", "AsyncConnectionPool", "handle_async_request", "httpcore", "wrap_async"),
     Hook("urllib3", "HTTPConnectionPool", "_make_request", "urllib3", "wrap"),  # under requests
     Hook("aiohttp", "BaseConnector", "connect", "aiohttp", "wrap"),
+    Hook("urllib.request", "AbstractHTTPHandler", "do_open", "urllib", "wrap"),
 ]
 _PACKAGES = {hook.package for hook in _HOOKS}
 
@@ -110,9 +111,8 @@ class _NotifyingLoader:
 
 def is_genuine(function: object, package: str) -> bool:
     """Whether this is the package's own function. A mock can copy its name, but not its globals."""
-    return (
-        type(function) is FunctionType
-        and function.__globals__.get("__name__", "").partition(".")[0] == package
+    return type(function) is FunctionType and f"{function.__globals__.get('__name__')}.".startswith(
+        f"{package}."
     )
 
 

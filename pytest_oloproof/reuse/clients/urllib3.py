@@ -1,6 +1,5 @@
 """The hook under requests and urllib3, in the pool's method that makes one try at a request."""
 
-import io
 import time
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
@@ -10,12 +9,11 @@ from typing import Any
 from urllib3 import HTTPResponse
 from urllib3.exceptions import ReadTimeoutError
 
+from pytest_oloproof.reuse.clients.body_file import PIECE_BYTES, BodyFile
 from pytest_oloproof.reuse.clients.patching import are_sockets_genuine, is_genuine, narrow_encoding
 from pytest_oloproof.reuse.exchange import Exchange
 from pytest_oloproof.reuse.replies import Request
 from pytest_oloproof.reuse.threads import current_call
-
-_PIECE_BYTES = 65_536
 
 
 def wrap(send: Callable[..., Any], _: object) -> Callable[..., Any]:
@@ -30,7 +28,7 @@ def wrap(send: Callable[..., Any], _: object) -> Callable[..., Any]:
         if exchange.kept:
             timeout_error = partial(ReadTimeoutError, self, url, "Read timed out.")
             status, headers = exchange.replay_head(timeout_error)
-            body = _Body(exchange.replay_body(timeout_error), exchange)
+            body = BodyFile(exchange.replay_body(timeout_error), exchange)
             reading |= {"version": 11, "reason": reasons.get(status)}
         else:
             given["headers"] = given["headers"].copy()
@@ -42,7 +40,7 @@ def wrap(send: Callable[..., Any], _: object) -> Callable[..., Any]:
                 live = send(self, conn, method, url, **given | {"response_conn": None})
             status, headers = live.status, live.headers
             exchange.receive_head(status, list(live.headers.items()))
-            body = _Body(_read_live(live, exchange), exchange, live)
+            body = BodyFile(_read_live(live, exchange), exchange, live)
             reading |= {"version": live.version, "reason": live.reason}
             reading |= {"original_response": live._original_response}
         response = _Response(body, headers, status, request_url=url, **reading)  # type: ignore[arg-type]
@@ -83,7 +81,7 @@ def _text(value: object) -> str:
 def _read_live(live: HTTPResponse, exchange: Exchange) -> Iterator[bytes]:
     while True:
         with exchange.waiting(ReadTimeoutError):
-            piece = live.read1(_PIECE_BYTES, decode_content=False)
+            piece = live.read1(PIECE_BYTES, decode_content=False)
         exchange.receive(piece)
         if not piece or live.length_remaining == 0:
             exchange.receive(b"")
@@ -92,40 +90,11 @@ def _read_live(live: HTTPResponse, exchange: Exchange) -> Iterator[bytes]:
         yield piece
 
 
-class _Body(io.RawIOBase):
-    """A live or kept body as a file, whose every read returns what has arrived so far."""
-
-    def __init__(
-        self, steps: Iterator[bytes | float], exchange: Exchange, live: HTTPResponse | None = None
-    ) -> None:
-        self._steps, self._exchange, self._live = steps, exchange, live
-        self._unread = memoryview(b"")
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._unread and (step := next(self._steps, None)) is not None:
-            if isinstance(step, bytes):
-                self._unread = memoryview(step)
-            else:
-                time.sleep(step)
-        size = min(len(buffer), len(self._unread))
-        buffer[:size], self._unread = self._unread[:size], self._unread[size:]
-        return size
-
-    def read1(self, size: int = _PIECE_BYTES) -> bytes:
-        return self.read(size)
-
-    def close(self) -> None:
-        self._exchange.end()
-        if self._live:
-            self._live.close()
-        super().close()
-
-
 class _Response(HTTPResponse):
     """urllib3 streams piece by piece only from a socket's chunks, which this body no longer has."""
 
     def stream(
-        self, amt: int | None = _PIECE_BYTES, decode_content: bool | None = None
+        self, amt: int | None = PIECE_BYTES, decode_content: bool | None = None
     ) -> Generator[bytes, None, None]:
         while piece := self.read1(amt, decode_content):
             yield piece

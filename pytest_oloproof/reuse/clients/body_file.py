@@ -1,0 +1,42 @@
+"""A reply's body in the form that the clients built on `http.client` read."""
+
+import io
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_oloproof.reuse.exchange import Exchange
+
+PIECE_BYTES = 65_536
+
+
+class BodyFile(io.RawIOBase):
+    """A live or kept body as a file, whose every read returns what has arrived so far."""
+
+    def __init__(
+        self, steps: Iterator[bytes | float], exchange: Exchange, live: io.IOBase | None = None
+    ) -> None:
+        self._steps, self._exchange, self._live = steps, exchange, live
+        self._unread = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._unread and (step := next(self._steps, None)) is not None:
+            if isinstance(step, bytes):
+                self._unread = memoryview(step)
+            else:
+                time.sleep(step)
+        size = min(len(buffer), len(self._unread))
+        buffer[:size], self._unread = self._unread[:size], self._unread[size:]
+        return size
+
+    def read1(self, size: int = PIECE_BYTES) -> bytes:
+        return self.read(size)
+
+    def close(self) -> None:
+        self._exchange.end()
+        if self._live:
+            self._live.close()
+        super().close()

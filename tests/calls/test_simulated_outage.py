@@ -1,0 +1,31 @@
+"""A conversation in which the system hid an outage is no evidence for a baseline."""
+
+import threading
+
+import pytest
+
+from pytest_oloproof.calls.call import Call, CallOptions
+from pytest_oloproof.calls.conversation import SimulatedConversation
+from pytest_oloproof.model.run import Execution
+
+
+class Settled(Call):
+    """A turn whose argument is its execution."""
+
+    def _make(self):
+        self._conclude(self.argument)
+
+
+@pytest.mark.parametrize("hid_outage", [False, True])
+def test_an_outage_in_any_turn_marks_the_conversation(hid_outage):
+    options, key = CallOptions(record=None, halted=threading.Event()), ("c", 0, "system")
+
+    def ask_user(_):
+        return Settled(options, key, None, Execution("Hi"))
+
+    def ask_system(_, history):
+        return Settled(options, key, None, Execution("Ok", hid_outage=hid_outage and not history))
+
+    conversation = SimulatedConversation(options, key, None, ask_user, ask_system, max_turns=2)
+    conversation.run()
+    assert conversation.result().is_lost is hid_outage
