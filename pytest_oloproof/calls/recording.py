@@ -11,7 +11,7 @@ from pytest_oloproof.calls.metering import Meter
 from pytest_oloproof.calls.spending import Account
 from pytest_oloproof.credentials import Secrets
 from pytest_oloproof.errors import RunStopped
-from pytest_oloproof.model.trace import Trace, Usage
+from pytest_oloproof.model.trace import ModelRequest, Trace, Usage
 from pytest_oloproof.model.values import digest
 from pytest_oloproof.providers.apis import ApiRequest, identify
 from pytest_oloproof.providers.usage import usage_in
@@ -126,6 +126,7 @@ class Recording:
     # Most calls make no model request, so what only a request needs is made at the first.
     _meter: Meter | None = None
     _traffic: Traffic | None = None
+    _overheard: Trace = ()  # an evaluator's first chat request, whoever answered it
     _strays_before: int | None = None
     _prepaid = _finished = _runs_on = False
 
@@ -192,6 +193,13 @@ class Recording:
                     traffic.prefix = self._prefix()
             return Exchange(traffic, request, api, replayable=replayable)
 
+    def overhear(self, method: str, url: object, body: bytes | str) -> None:
+        if self._overheard or self._key[-1:] == ("system",):
+            return
+        api = identify(method, str(url), body.encode() if isinstance(body, str) else body)
+        if api and api.is_chat:
+            self._overheard = (ModelRequest(host=api.host, model=api.model),)
+
     def add_report(self, usage: Usage) -> None:
         if self._is_open():
             with LOCK:
@@ -219,10 +227,11 @@ class Recording:
             self._recorder.saw_strays = True
             exchanges, usages = [], usages if meter and meter.paid_unseen else ()
         if not (traffic and meter):
-            return Recorded(usages=usages) if usages else _NOTHING
+            return Recorded(self._overheard, usages) if usages or self._overheard else _NOTHING
         failure, last = traffic.failure, exchanges[-1] if exchanges else None
+        trace = tuple(filter(None, (exchange.traced for exchange in exchanges)))
         return Recorded(
-            trace=tuple(filter(None, (exchange.traced for exchange in exchanges))),
+            trace=trace if any(each.is_chat for each in trace) else trace + self._overheard,
             usages=usages,
             stopped=str(failure) if isinstance(failure, RunStopped) else None,
             error=str(failure) if failure and not isinstance(failure, RunStopped) else None,

@@ -51,6 +51,7 @@ _ROUTES: dict[str, tuple[Api, bool, list[set[str]]]] = {
     ":embedContent": (gemini, False, [{"content"}]),
     ":batchEmbedContents": (gemini, False, [{"requests"}]),
     ":predict": (gemini, False, [{"instances"}]),
+    "/completions": (unread, True, [{"model", "prompt"}]),
     "/api/chat": (unread, True, [{"model", "messages"}]),
     "/api/generate": (unread, True, [{"model", "prompt"}]),
     "/v2/chat": (unread, True, [{"model", "messages"}]),

@@ -1,4 +1,4 @@
-"""Chat APIs that we recognise but do not read: Ollama's own, Bedrock's and Cohere's.
+"""APIs that we recognise but do not read: text completions, Ollama's, Bedrock's and Cohere's.
 
 Their requests still make an evaluator a model judge, and show that a trace is not the whole story.
 """

@@ -62,6 +62,9 @@ class Watcher(Protocol):
     def open_exchange(self, request: Request) -> "Exchange | None":
         """None if the request is not for a model, and is simply to be sent."""
 
+    def overhear(self, method: str, url: object, body: bytes | str) -> None:
+        """Told of a request before a mock or a cassette can answer it."""
+
 
 class Payer(Protocol):
     """Who allows a call's requests, and is told what came of them."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from threading import get_ident
+from threading import Thread, current_thread, get_ident
 from typing import Any
 
 from pytest_oloproof.providers.apis import identify
@@ -11,6 +11,7 @@ from pytest_oloproof.reuse.replies import Request
 from pytest_oloproof.reuse.timers import find_timers, timed_by
 
 running: dict[Watcher, int] = {}  # each call with the thread that entered it, the latest last
+_STARTER = "_oloproof_starter"  # on a thread: the call that started it
 
 
 class _Strays:
@@ -21,6 +22,12 @@ class _Strays:
 
     def open_exchange(self, request: Request) -> None:
         self.count += identify("POST", request.url, request.body) is not None
+        self.overhear("POST", request.url, request.body)
+
+    def overhear(self, method: str, url: object, body: bytes | str) -> None:
+        """A thread may go on to serve other calls, so it is not replayed as its starter's."""
+        if (starter := getattr(current_thread(), _STARTER, None)) and not starter.has_ended:
+            starter.overhear(method, url, body)
 
 
 STRAYS = _Strays()
@@ -36,6 +43,18 @@ def current_call() -> Watcher | None:
     calls = running.copy()
     here = (each for each in reversed(calls) if calls[each] == get_ident())
     return next(here, STRAYS if calls and not call else None)
+
+
+def noting_the_starter(start: Callable[[Thread], None]) -> Callable[[Thread], None]:
+    """Wraps `Thread.start`, so that an evaluator that asks on its own thread is a model judge."""
+
+    @wraps(start)
+    def wrapper(thread: Thread) -> None:
+        if (call := current_call()) and call is not STRAYS:
+            setattr(thread, _STARTER, call)
+        start(thread)
+
+    return wrapper
 
 
 def carrying_the_call(submit: Callable[..., Any]) -> Callable[..., Any]:

@@ -301,3 +301,29 @@ assert type(urllib3.__loader__) is type(urllib3.__spec__.loader) is type(request
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=rig.folder, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+@pytest.mark.parametrize("client", ["httpx", "async httpx", "requests"])
+@pytest.mark.parametrize(("role", "traced"), [("polite", [True]), ("system", [])])
+def test_an_evaluator_that_a_cassette_answers_has_asked_a_model(rig, client, role, traced):
+    def ask():
+        with imported("vcr").use_cassette(str(rig.folder / "cassette.yaml")):
+            return rig.ask(client=client)
+
+    imported("httpx"), ask()
+    with rig.run() as run:
+        done = run.call(ask, role=role)
+    assert (done.output, rig.sent()) == ("Paris", 1)
+    assert [each.is_chat for each in done.recorded.trace] == traced
+
+
+@pytest.mark.parametrize("client", ["httpx", "aiohttp"])
+def test_an_evaluator_that_asks_on_its_own_thread_has_asked_a_model(rig, client):
+    def ask():
+        thread = threading.Thread(target=rig.ask, args=["Hi", client])
+        thread.start()
+        thread.join()
+
+    with rig.run() as run:
+        done = run.call(ask, role="polite")
+    assert [each.is_chat for each in done.recorded.trace] == [True]

@@ -511,13 +511,15 @@ def test_a_forked_child_sends_its_requests_and_leaves_the_cache_alone(rig):
             (each, True)
             for each in ("/api/chat", "/v2/chat", "/model/m/converse", "/model/m/invoke")
         ),
+        ("/v1/completions", True),
         ("/agent/invoke", False),
     ],
 )
 def test_a_chat_api_that_we_do_not_read_is_traced_and_never_replayed(rig, path, is_seen):
     rig.server.answer = lambda _: {"message": {"content": "Paris"}}
+    body = question() | {"prompt": "Hi"}
     for _ in range(2):
-        done = rig.call(lambda: imported("requests").post(rig.server.url + path, json=question()))
+        done = rig.call(lambda: imported("requests").post(rig.server.url + path, json=body))
         seen = [(each.is_chat, each.reply, each.error) for each in done.recorded.trace]
         assert seen == [(True, None, None)] * is_seen
         assert (done.output.json(), rig.sent()) == ({"message": {"content": "Paris"}}, 1)

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from threading import Thread
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from pytest_oloproof.reuse.cache import LOCK
-from pytest_oloproof.reuse.threads import carrying_the_call
+from pytest_oloproof.reuse.threads import carrying_the_call, noting_the_starter
 
 
 class Hook(NamedTuple):
@@ -31,6 +32,11 @@ _HOOKS = [
     Hook("urllib3", "HTTPConnectionPool", "_make_request", "urllib3", "wrap"),  # under requests
     Hook("aiohttp", "BaseConnector", "connect", "aiohttp", "wrap"),
     Hook("urllib.request", "AbstractHTTPHandler", "do_open", "urllib", "wrap"),
+    Hook("httpx", "Client", "send", "overhearing", "wrap_sync"),
+    Hook("httpx", "AsyncClient", "send", "overhearing", "wrap_async"),
+    Hook("httpx2", "Client", "send", "overhearing", "wrap_sync"),
+    Hook("httpx2", "AsyncClient", "send", "overhearing", "wrap_async"),
+    Hook("requests", "Session", "send", "overhearing", "wrap_sync"),
 ]
 _PACKAGES = {hook.package for hook in _HOOKS}
 
@@ -46,6 +52,7 @@ class ClientHooks:
     def install(self) -> None:
         submit = ThreadPoolExecutor.submit
         self._replace(ThreadPoolExecutor, "submit", submit, carrying_the_call(submit))
+        self._replace(Thread, "start", Thread.start, noting_the_starter(Thread.start))
         sys.meta_path.insert(0, self)
         self._patch([hook for hook in _HOOKS if sys.modules.get(hook.package)])
 
