@@ -94,10 +94,8 @@ def _choose_evaluators(cases: Sequence[Case]) -> list[dict[str, Any]]:
 
 def _draft_policy(cases: Sequence[Case], criteria: list[str]) -> list[str]:
     units = len({case.unit for case in cases})
-    is_small = units < _ENOUGH_FOR_AN_INTERVAL
-    floor = {"kind": "observed_value", "min": 0.8} if is_small else {"min": 0.8}
     no_worse = {"kind": "non_inferiority", "margin": 0.05}
-    if is_small:
+    if units < _ENOUGH_FOR_AN_INTERVAL:
         no_worse = {"kind": "observed_regressions", "max_broken": 0}
 
     def rules(suffix: str, keys: dict[str, Any]) -> list[str]:
@@ -109,8 +107,7 @@ def _draft_policy(cases: Sequence[Case], criteria: list[str]) -> list[str]:
         *["early_stopping: true"] * (units >= _ENOUGH_TO_STOP_EARLY),
         "rules:",
         "  # Set `min` to what a release needs.",
-        *["  # The suite is small, so the rules speak only of its own cases."] * is_small,
-        *(f"  - {rule}" for rule in rules("floor", floor)),
+        *(f"  - {rule}" for rule in rules("floor", {"min": 0.8})),
         "  # Save a run with `--oloproof-save baseline.json`, give it to later runs with",
         "  # `--oloproof-baseline baseline.json`, and add:",
         *(f"  # - {rule}" for rule in rules("no-worse", no_worse)),

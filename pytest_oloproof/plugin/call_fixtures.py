@@ -36,7 +36,10 @@ class CallFixtures:
     idle: tuple[str, ...]  # those of `of_plugins` that do nothing on an unmarked item
     requested: tuple[str, ...]  # function-scoped ones that the test asks for by name
     binding: tuple[str, ...]  # per-case ones that the system takes, and parameters that steer it
-    producing: tuple[str, ...] = ()  # those that work on the case, for a test with no system
+    producing: tuple[
+        str, ...
+    ] = ()  # those that count as part of the call, in a test with no system
+    is_timed: bool = True
     # Those between `output` and some evaluators, with the evaluators that each serves.
     judging: Mapping[str, list[str]] = field(default_factory=dict)
 
@@ -137,13 +140,17 @@ def call_fixtures_of_test(
     judging += evaluators_in(graph)
     # A patch in the body would reach some of the calls that are made ahead, by chance.
     patches = hasattr(function, "patchings") or not _PATCHING.isdisjoint(function.__code__.co_names)
+    # Where a wider fixture's parameters are the cases, it does their work before any item's clock.
+    wider = {name for name, each in fixtures.items() if each.scope != "function"}
+    is_made_earlier = any(call.params and wider.issuperset(call.params) for call in calls[:1])
     return replace(
         found,
         modules={**found.modules, **{name: [definition.path] for name in parameters}},
         per_case=(*found.per_case, *(["the test's patches"] if patches else [])),
         requested=(*found.requested, *judging),
         binding=(*found.binding, *steering),
-        producing=() if suite.system else _producing(graph, {"case", *parameters}),
+        producing=() if suite.system else _producing(graph, named),
+        is_timed=not is_made_earlier,
     )
 
 
@@ -157,20 +164,12 @@ def _judging(graph: FixtureGraph) -> dict[str, list[str]]:
     return served
 
 
-def _producing(graph: FixtureGraph, of_the_case: set[str]) -> tuple[str, ...]:
-    """The project's fixtures that are given the case, on the way to `output` or else the body."""
-    names = closure(graph, ["output"] if "output" in graph.definitions else graph.requested)
+def _producing(graph: FixtureGraph, named: Iterable[str]) -> tuple[str, ...]:
+    """The project's fixtures on the way to `output`, or else the body. Any may ask the model."""
+    names = closure(graph, ["output"] if "output" in graph.definitions else named)
+    own = (name for name in names if _project_modules(graph.definitions[name][-1:]))
     evaluators = evaluators_in(graph)
-    return tuple(
-        name
-        for name in names
-        if name not in evaluators
-        and _project_modules(graph.definitions[name][-1:])
-        and any(
-            each in of_the_case or is_parameter(graph.definitions[each][-1])
-            for each in closure(graph, [name])
-        )
-    )
+    return tuple(name for name in own if name not in evaluators)
 
 
 def closure(graph: FixtureGraph, names: Iterable[str]) -> list[str]:

@@ -92,6 +92,7 @@ def plan_session(
         caching = SystemCaching(runner.suite, calls, applying.modules, freshness)
         ahead = _may_call_ahead(runner, applying, items_of[runner], calls)
         runner.prepare(calls, caching, calls_ahead=ahead)
+        runner.is_timed = applying.is_timed
         if ahead:
             runner.item_timeout_s = next(iter(timeouts_of(items_of[runner])), None)
         _check_remote_workers(runner, calls)

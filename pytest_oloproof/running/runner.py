@@ -80,6 +80,7 @@ class SuiteRunner:
     session: CallSession
     caching: SystemCaching
     calls_ahead: bool
+    is_timed: bool = True  # False if the work is done before any case begins
     item_timeout_s: float | None = None  # pytest-timeout's, which calls made ahead would escape
     limiter: RateLimiter | None
 
@@ -182,7 +183,10 @@ class SuiteRunner:
             raise
         finally:
             seconds = time.perf_counter() - started + recording.saved_s
-            run.execution = execution_of(recording.finish(output=output), output, error, seconds)
+            recorded = recording.finish(output=output)
+            run.execution = execution_of(
+                recorded, output, error, seconds if self.is_timed else None
+            )
 
     def observe(self, run: CaseRun, output: Any) -> None:
         """Take the value of an `output` fixture of wider scope, which no case has paid for."""

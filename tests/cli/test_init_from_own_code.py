@@ -22,13 +22,13 @@ def table(header, count, row="{n},{n}"):
             "a.csv",
             table("Question,Answer", 30),
             [],
-            {"correct-floor": "observed_value_within_limits"},
+            {"correct-floor": "lower_bound_meets_minimum"},
         ),
         (
             "b: #.csv",
             table("no,1", 5),
             ["--input=no", "--expected=1"],
-            {"correct-floor": "observed_value_within_limits"},
+            {"correct-floor": "interval_overlaps_threshold"},
         ),
         (
             "c.csv",
@@ -36,22 +36,25 @@ def table(header, count, row="{n},{n}"):
             [],
             {"correct-floor": "lower_bound_meets_minimum"},
         ),
-        ("d.jsonl", [{"prompt": "hello"}], [], {"answers-floor": "observed_value_within_limits"}),
+        ("d.jsonl", [{"prompt": "hello"}], [], {"answers-floor": "interval_overlaps_threshold"}),
         (
             "e.jsonl",
             [{"input": {"on": 1, "b": 2}, "expected": {"on": 1}}],
             [],
-            {"on-floor": "observed_value_within_limits"},
+            {"on-floor": "interval_overlaps_threshold"},
         ),
     ],
     ids=["small", "odd names", "grouped", "no expected", "objects"],
 )
-def test_what_init_writes_runs_and_passes(workspace, name, content, options, decisions):
+def test_what_init_writes_runs_and_passes_only_on_evidence(
+    workspace, name, content, options, decisions
+):
     workspace.write("app.py", "def answer(given): return given")
     workspace.write(name, content)
     assert workspace.command(*OWN, name, *options).code == 0
     outcome = workspace.command("run", "--json")
-    assert (outcome.code, {k: v[1] for k, v in outcome.decisions.items()}) == (0, decisions)
+    assert {k: v[1] for k, v in outcome.decisions.items()} == decisions
+    assert outcome.code == (0 if "lower_bound_meets_minimum" in decisions.values() else 3)
     with_comparison = (workspace.path / "release.yaml").read_text().replace("# - {", "- {")
     assert Policy.model_validate(yaml.safe_load(with_comparison)).rules[-1].needs_baseline
 

@@ -47,6 +47,24 @@ def test_a_rerun_does_not_hide_a_crash_in_an_earlier_fixture(two_steps, argument
     assert project.gate("-p", "rerunfailures", "--reruns=2").decisions["count"][0] != "PASS"
 
 
+@pytest.mark.parametrize(
+    ("scope", "state"), [("function", "FAIL"), ("module", "INSUFFICIENT_EVIDENCE")]
+)
+def test_a_parametrized_fixture_does_not_flatter_latency(workspace, scope, state):
+    workspace.write(
+        "a_test.py",
+        f"""
+        import pytest, time
+        @pytest.fixture(scope="{scope}", params=range(8))
+        def reply(): time.sleep(0.03)
+        @pytest.mark.oloproof
+        def test_a(reply): ...
+        """,
+    )
+    workspace.policy({"id": "quick", "metric": "latency_p50", "max": 20})
+    assert workspace.gate().decisions["quick"][0] == state
+
+
 def test_a_fixture_that_skips_leaves_the_next_case_whole(two_steps):
     project = two_steps("if case.id == 'c1': pytest.skip()")
     project.gate().result.assert_outcomes(passed=3, skipped=1)
