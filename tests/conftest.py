@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -22,9 +23,13 @@ def public_data():
 
 @pytest.fixture
 def workspace(pytester, monkeypatch):
-    """An empty project. Only this plugin and xdist load; add others with `-p NAME`."""
+    """An empty project. Only this plugin and xdist load; add others with `-p NAME`.
+
+    OLOPROOF_TEST_PLUGINS holds more such options, for every run.
+    """
+    others = os.environ.get("OLOPROOF_TEST_PLUGINS", "")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p oloproof -p xdist")
+    monkeypatch.setenv("PYTEST_ADDOPTS", f"-p oloproof -p xdist {others}")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # as users have it
     for name in ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_CURRENT_TEST"):
         monkeypatch.delenv(name, raising=False)
