@@ -95,11 +95,12 @@ class Activation:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        node = yield
+        made = yield
         self._seen.modules.add(collector.path)
-        if isinstance(node, pytest.Class):
-            self._seen.unopened_classes.add(node)
-        return node
+        # The hook gives a node or a list of them, and pytest-asyncio always makes it a list.
+        nodes = made if isinstance(made, list | tuple) else [made]
+        self._seen.unopened_classes.update(n for n in nodes if isinstance(n, pytest.Class))
+        return made
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Class):

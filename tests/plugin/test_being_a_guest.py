@@ -106,7 +106,7 @@ def test_ordinary_tests_have_the_same_outcomes_with_and_without_the_gate(workspa
 
     assert "count  right  PASS" in text
     assert gated == plain
-    assert [name for name, outcome in plain.items() if outcome == "FAILED"] == [
+    assert sorted(name for name, outcome in plain.items() if outcome == "FAILED") == [
         "test_cannot_import_the_suites_module",
         "test_uses_our_fixtures_names[1-2]",
     ]

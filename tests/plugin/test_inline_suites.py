@@ -217,10 +217,11 @@ def test_tests_of_a_module_pool_their_cases(workspace, module):
 
 
 @pytest.mark.parametrize("subset", ["test_bot.py::test_greets", "test_bot.py::TestThanks"])
-def test_part_of_a_pool_is_a_partial_run(workspace, module, subset):
+@pytest.mark.parametrize("plugins", [[], ["-p", "asyncio"]])
+def test_part_of_a_pool_is_a_partial_run(workspace, module, subset, plugins):
     module(POOLED)
     workspace.policy(at_most(2, "manners"))
-    outcome = workspace.gate(subset)
+    outcome = workspace.gate(subset, *plugins)
     assert outcome.code == 5
     assert "of 4 cases of manners did not run" in outcome.prose
 

@@ -319,6 +319,8 @@ def test_an_evaluator_that_a_cassette_answers_has_asked_a_model(rig, client, rol
 
 @pytest.mark.parametrize("client", ["httpx", "aiohttp"])
 def test_an_evaluator_that_asks_on_its_own_thread_has_asked_a_model(rig, client):
+    imported(client)  # a skip raised on the thread would be lost
+
     def ask():
         thread = threading.Thread(target=rig.ask, args=["Hi", client])
         thread.start()
