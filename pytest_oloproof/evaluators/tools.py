@@ -1,12 +1,14 @@
 """Evaluators of the tools that an agent called."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from pytest_oloproof.datasets.cell import Cell
 from pytest_oloproof.evaluators.base import Answer
 from pytest_oloproof.evaluators.built_in import BuiltIn, miss
 from pytest_oloproof.evaluators.difference import Difference, first_difference
@@ -127,7 +129,11 @@ class ToolCalls(_ToolEvaluator):
         return None
 
     def _compare_in_any_order(self, wanted: Calls, made: Calls) -> _Mistake | None:
-        choices = [[i for i, want in enumerate(wanted) if self._fits(want, call)] for call in made]
+        shortlists = _shortlist(wanted, made, by_arguments=self.arguments != "ignore")
+        choices = [
+            [i for i in shortlist if self._fits(wanted[i], call)]
+            for call, shortlist in zip(made, shortlists, strict=True)
+        ]
         partners = _pair_off(choices)
         lacking = [want for i, want in enumerate(wanted) if i not in partners]
         for at in sorted({*range(len(made))} - {*partners.values()}):
@@ -186,6 +192,28 @@ class ToolLimits(_ToolEvaluator):
                 if times[key] > self.max_repeats:
                     return _blame(at, call, f"is made {times[key]} times with the same arguments")
         return None
+
+
+def _shortlist(wanted: Calls, made: Calls, *, by_arguments: bool) -> Iterator[Iterable[int]]:
+    """For each call, the expected calls that it might fit, so that not every pair is compared.
+
+    An expected call is filed under its rarest plain argument, which a call that fits must share.
+    """
+
+    def keys(call: ToolCall) -> list[tuple[Any, ...]]:
+        given = call.arguments.items() if by_arguments and isinstance(call.arguments, dict) else ()
+        simple = [(call.name, str(k), v) for k, v in given if type(v) in (str, int, float)]
+        return [*simple, (call.name,)]
+
+    uses, filed = Counter(key for want in wanted for key in keys(want)), defaultdict(list)
+    for at, want in enumerate(wanted):
+        filed[min(keys(want), key=uses.__getitem__)].append(at)
+    for call in made:
+        given = call.arguments.values() if isinstance(call.arguments, dict) else ()
+        if any(isinstance(each, Cell) for each in given):  # its text may stand for a number
+            yield range(len(wanted))
+        else:
+            yield sorted(at for key in keys(call) for at in filed.get(key, ()))
 
 
 def _pair_off(choices: list[list[int]]) -> dict[int, int]:
