@@ -2,12 +2,30 @@
 
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pytest_oloproof.reuse.exchange import Exchange
 
 PIECE_BYTES = 65_536
+
+
+def live_pieces(
+    exchange: Exchange,
+    read: Callable[[], bytes],
+    is_exhausted: Callable[[], bool],
+    timeout_error: type[BaseException],
+) -> Iterator[bytes]:
+    """The exchange hears of the end before the last piece is given, as no read may follow it."""
+    while True:
+        with exchange.waiting(timeout_error):
+            piece = read()
+        exchange.receive(piece)
+        if not piece or is_exhausted():
+            exchange.receive(b"")
+            yield piece
+            return
+        yield piece
 
 
 class BodyFile(io.RawIOBase):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from http.client import HTTPResponse, IncompleteRead
 from typing import Any
 
-from pytest_oloproof.reuse.clients.body_file import PIECE_BYTES, BodyFile
+from pytest_oloproof.reuse.clients.body_file import PIECE_BYTES, BodyFile, live_pieces
 from pytest_oloproof.reuse.clients.patching import are_sockets_genuine, is_genuine
 from pytest_oloproof.reuse.exchange import Exchange
 from pytest_oloproof.reuse.replies import Request
@@ -42,14 +42,10 @@ def _open(http_class: Any, request: Any) -> Exchange | None:
 
 
 def _read_live(live: HTTPResponse, exchange: Exchange) -> Iterator[bytes]:
-    while True:
-        with exchange.waiting(TimeoutError):
-            piece = live.read1(PIECE_BYTES)
-            if live.length and not piece:
-                raise IncompleteRead(b"", live.length)
-        exchange.receive(piece)
-        if not piece or live.length == 0:
-            exchange.receive(b"")
-            yield piece
-            return
-        yield piece
+    def read() -> bytes:
+        piece = live.read1(PIECE_BYTES)
+        if live.length and not piece:
+            raise IncompleteRead(b"", live.length)
+        return piece
+
+    return live_pieces(exchange, read, lambda: live.length == 0, TimeoutError)

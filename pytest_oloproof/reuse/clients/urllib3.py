@@ -9,7 +9,7 @@ from typing import Any
 from urllib3 import HTTPResponse
 from urllib3.exceptions import ReadTimeoutError
 
-from pytest_oloproof.reuse.clients.body_file import PIECE_BYTES, BodyFile
+from pytest_oloproof.reuse.clients.body_file import PIECE_BYTES, BodyFile, live_pieces
 from pytest_oloproof.reuse.clients.patching import are_sockets_genuine, is_genuine, narrow_encoding
 from pytest_oloproof.reuse.exchange import Exchange
 from pytest_oloproof.reuse.replies import Request
@@ -79,15 +79,8 @@ def _text(value: object) -> str:
 
 
 def _read_live(live: HTTPResponse, exchange: Exchange) -> Iterator[bytes]:
-    while True:
-        with exchange.waiting(ReadTimeoutError):
-            piece = live.read1(PIECE_BYTES, decode_content=False)
-        exchange.receive(piece)
-        if not piece or live.length_remaining == 0:
-            exchange.receive(b"")
-            yield piece
-            return
-        yield piece
+    read = partial(live.read1, PIECE_BYTES, decode_content=False)
+    return live_pieces(exchange, read, lambda: live.length_remaining == 0, ReadTimeoutError)
 
 
 class _Response(HTTPResponse):
