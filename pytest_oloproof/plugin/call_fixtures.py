@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -36,9 +36,7 @@ class CallFixtures:
     idle: tuple[str, ...]  # those of `of_plugins` that do nothing on an unmarked item
     requested: tuple[str, ...]  # function-scoped ones that the test asks for by name
     binding: tuple[str, ...]  # per-case ones that the system takes, and parameters that steer it
-    producing: tuple[
-        str, ...
-    ] = ()  # those that count as part of the call, in a test with no system
+    producing: tuple[str, ...] = ()  # part of the call, in a test with no system
     is_timed: bool = True
     # Those between `output` and some evaluators, with the evaluators that each serves.
     judging: Mapping[str, list[str]] = field(default_factory=dict)
@@ -81,8 +79,9 @@ def has_own_output(graph: FixtureGraph) -> bool:
 
 def call_fixtures(graph: FixtureGraph, suite: Suite, named: Iterable[str] = ()) -> CallFixtures:
     """`named` are the fixtures that the test asks for by name."""
-    of_system = _of_system(graph, suite)
-    judging = {"output", *evaluators_in(graph)}
+    evaluators = evaluators_in(graph)
+    of_system = _of_system(graph, suite, evaluators)
+    judging = {"output", *evaluators}
     first = [name for name in graph.requested if judging.isdisjoint(closure(graph, [name]))]
     in_force = {name: graph.definitions[name][-1] for name in closure(graph, first)}
     files = {name: _project_modules(graph.definitions[name]) for name in in_force}
@@ -110,7 +109,7 @@ def call_fixtures(graph: FixtureGraph, suite: Suite, named: Iterable[str] = ()) 
         ),
         requested=tuple(name for name in each_time if name in asked_for),
         binding=tuple(name for name in each_time if name in of_system),
-        judging=_judging(graph),
+        judging=_judging(graph, evaluators),
     )
 
 
@@ -137,7 +136,8 @@ def call_fixtures_of_test(
         name for name in found.per_case if {name, *fixtures[name].argnames} & {*parameters}
     ]
     judging = [*{"request"}.intersection(named), *{"output"}.intersection(graph.definitions)]
-    judging += evaluators_in(graph)
+    evaluators = evaluators_in(graph)
+    judging += evaluators
     # A patch in the body would reach some of the calls that are made ahead, by chance.
     patches = hasattr(function, "patchings") or not _PATCHING.isdisjoint(function.__code__.co_names)
     # Where a wider fixture's parameters are the cases, it does their work before any item's clock.
@@ -149,13 +149,13 @@ def call_fixtures_of_test(
         per_case=(*found.per_case, *(["the test's patches"] if patches else [])),
         requested=(*found.requested, *judging),
         binding=(*found.binding, *steering),
-        producing=() if suite.system else _producing(graph, named),
+        producing=() if suite.system else _producing(graph, named, evaluators),
         is_timed=not is_made_earlier,
     )
 
 
-def _judging(graph: FixtureGraph) -> dict[str, list[str]]:
-    evaluators, served = evaluators_in(graph), defaultdict(list)
+def _judging(graph: FixtureGraph, evaluators: Collection[str]) -> dict[str, list[str]]:
+    served = defaultdict(list)
     for evaluator in evaluators:
         for name in closure(graph, [evaluator]):
             is_helper = name not in evaluators and not _is_ours(graph.definitions[name][-1])
@@ -164,11 +164,12 @@ def _judging(graph: FixtureGraph) -> dict[str, list[str]]:
     return served
 
 
-def _producing(graph: FixtureGraph, named: Iterable[str]) -> tuple[str, ...]:
+def _producing(
+    graph: FixtureGraph, named: Iterable[str], evaluators: Collection[str]
+) -> tuple[str, ...]:
     """The project's fixtures on the way to `output`, or else the body. Any may ask the model."""
     names = closure(graph, ["output"] if "output" in graph.definitions else named)
     own = (name for name in names if _project_modules(graph.definitions[name][-1:]))
-    evaluators = evaluators_in(graph)
     return tuple(name for name in own if name not in evaluators)
 
 
@@ -185,7 +186,7 @@ def closure(graph: FixtureGraph, names: Iterable[str]) -> list[str]:
     return found
 
 
-def _of_system(graph: FixtureGraph, suite: Suite) -> list[str]:
+def _of_system(graph: FixtureGraph, suite: Suite, evaluators: Collection[str]) -> list[str]:
     """The fixtures that the system takes, with all that they request."""
     for name in suite.system.fixtures if suite.system else ():
         if name not in graph.definitions:
@@ -193,7 +194,7 @@ def _of_system(graph: FixtureGraph, suite: Suite) -> list[str]:
                 f"the callable's parameter `{name}` has no default, and is not `group_id`, "
                 "`history`, a key of `config` or a fixture"
             )
-        elif seen := {"case", "output", *evaluators_in(graph)} & {*closure(graph, [name])}:
+        elif seen := {"case", "output", *evaluators} & {*closure(graph, [name])}:
             problem = (
                 f"through `{name}` the callable would get `{min(seen)}`, and see what is expected"
             )

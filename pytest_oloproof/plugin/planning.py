@@ -82,19 +82,22 @@ def plan_session(
         if run := item.stash.get(CASE_RUN, None):
             items_of[run.runner].append(item)
     suites = with_unselected(suites, items)
-    spanning = [runner.suite for runner in fixtures if runner.suite.may_span_files]
-    left_out = left_out_parts(spanning, collection.seen.modules, settings.config)
-    if settings.gating and policy.block_on_partial_run:
+    must_be_whole = settings.gating and policy.block_on_partial_run
+    left_out: dict[str, str] = {}
+    if must_be_whole or settings.option.oloproof_refresh:  # looking may read every test file
+        spanning = [runner.suite for runner in fixtures if runner.suite.may_span_files]
+        left_out = left_out_parts(spanning, collection.seen.modules, settings.config)
+    if must_be_whole:
         calls.failure = next((left_out[name] for name, _ in gated if name in left_out), None)
     for runner, applying in fixtures.items():
         is_whole = not (suites[runner.suite.key].unselected or runner.suite.name in left_out)
         freshness = _freshness(settings, is_whole=is_whole)
         caching = SystemCaching(runner.suite, calls, applying.modules, freshness)
         ahead = _may_call_ahead(runner, applying, items_of[runner], calls)
-        runner.prepare(calls, caching, calls_ahead=ahead)
-        runner.is_timed = applying.is_timed
-        if ahead:
-            runner.item_timeout_s = next(iter(timeouts_of(items_of[runner])), None)
+        timeout_s = next(iter(timeouts_of(items_of[runner])), None) if ahead else None
+        runner.prepare(
+            calls, caching, calls_ahead=ahead, is_timed=applying.is_timed, item_timeout_s=timeout_s
+        )
         _check_remote_workers(runner, calls)
         _show_baseline(runner, counterpart(suites[runner.suite.key], whole, settings.baseline))
     plan = SessionPlan(suites, fixtures, ratings, gated)
@@ -203,10 +206,10 @@ def _may_call_ahead(
         in_the_way = fixtures.never_outrun(items)
     else:
         in_the_way = fixtures.of_each_call(items)
-    may_override = system and not fixtures.never_outrun(items)
-    if len(timeouts_of(items)) > 1:
-        in_the_way, may_override = [*in_the_way, "a timeout of its own"], False
+    if timeouts_differ := len(timeouts_of(items)) > 1:
+        in_the_way = [*in_the_way, "a timeout of its own"]
     if in_the_way and (makes_calls or runner.judges):
+        may_override = system and not (timeouts_differ or fixtures.never_outrun(items))
         calls.notes.append(
             f"{suite.name} runs one case at a time, because {listing(in_the_way)} applies to each."
             + (" Set `concurrency` if its calls can do without." if may_override else "")

@@ -23,14 +23,16 @@ def left_out_parts(
     for suite in suites:
         sources[suite.name].add(suite.source)
     texts = {file: _text_of(file) for file in test_files(config)} if suites else {}
+    named_in = {file: _suites_named_in(texts[file]) for file in sorted(texts)}
     reasons = {}
     for name, files in sources.items():
         own = [_suites_named_in(_text_of(file)) for file in files]
         constants = (each for named in own for each in named if each[0] not in _QUOTES)
         spellings = {*(f"{quote}{name}{quote}" for quote in _QUOTES), *constants}
         stems = "|".join(re.escape(file.stem) for file in files)
-        for file in sorted(texts.keys() - files):
-            named = _suites_named_in(texts[file])
+        for file, named in named_in.items():
+            if file in files:
+                continue
             # The name, or the whole marker, may come from another module.
             may_borrow = file not in imported and (
                 not all(own)

@@ -80,8 +80,8 @@ class SuiteRunner:
     session: CallSession
     caching: SystemCaching
     calls_ahead: bool
-    is_timed: bool = True  # False if the work is done before any case begins
-    item_timeout_s: float | None = None  # pytest-timeout's, which calls made ahead would escape
+    is_timed: bool  # False if the work is done before any case begins
+    item_timeout_s: float | None  # pytest-timeout's, which calls made ahead would escape
     limiter: RateLimiter | None
 
     def __init__(self, suite: Suite, concurrency: int | None) -> None:
@@ -97,8 +97,17 @@ class SuiteRunner:
         self._raised_on_threads = 0
         self._asked_a_model: set[str] = set()  # criteria
 
-    def prepare(self, session: CallSession, caching: SystemCaching, *, calls_ahead: bool) -> None:
+    def prepare(
+        self,
+        session: CallSession,
+        caching: SystemCaching,
+        *,
+        calls_ahead: bool,
+        is_timed: bool,
+        item_timeout_s: float | None,
+    ) -> None:
         self.session, self.caching, self.calls_ahead = session, caching, calls_ahead
+        self.is_timed, self.item_timeout_s = is_timed, item_timeout_s
         system = self.suite.system
         self.limiter = session.limiter(system.name, system.requests_per_minute) if system else None
         self._terms = Terms(
